@@ -39,7 +39,7 @@ def test_until_the_engine_is_proven_auto_does_not_even_open_a_gpu(monkeypatch):
 
 
 def test_the_manual_says_what_the_engine_is_proven_on():
-    manual = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/cuda.md").read_text(encoding="utf-8")
     assert ("It has never run on a GPU" in manual) == (not trust.PROVEN_ON)
     assert all(name in manual for name in trust.PROVEN_ON)
 

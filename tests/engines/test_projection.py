@@ -47,7 +47,7 @@ def sums(counts, projections, n_targets=1, n_ports=1, n_bases=1, **options):
 
 
 def allowed_range(edges, basis_index, dtype):
-    """Bound a port's value as docs/numerics.md does. An edge is (count, its term for each basis)."""
+    """Bound a port's value as the manual does. An edge is (count, its term for each basis)."""
     nonzero = [(count, terms) for count, terms in edges if any(terms)]
     if not nonzero:
         return 0.0, 0.0

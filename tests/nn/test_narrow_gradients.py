@@ -1,4 +1,4 @@
-"""The bounds on gradients that docs/precision.md gives for each dtype, and what an overflow does."""
+"""The bounds on gradients that the manual gives for each dtype, and what an overflow does."""
 
 from fractions import Fraction
 

@@ -10,7 +10,7 @@ from tickwise.network.result import digest_of
 from tickwise.numerics import functions
 from tickwise.numerics.dtypes import COMPUTE_DTYPES, round_to
 
-# The bounds that docs/numerics.md states, in float64 and float32.
+# The bounds that docs/reference/numerics.md states, in float64 and float32.
 ULPS = {"exp": 1.1, "shallow_exp": 1.1, "expm1": 2.5, "log": 1.1, "tanh": 3.0, "sin": 2.5, "cos": 2.5}
 # The 16-bit dtypes round a float32 result.
 ULPS_OF_16_BITS = 0.501

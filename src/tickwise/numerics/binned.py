@@ -3,7 +3,7 @@
 A sum has a level, which only rises, and integer limbs on the grids 2^(36k), 2^(36(k-1)), ... The level is
 the lowest at which every term so far is below half a step of the next grid up. So when it rises, the limbs
 move down and hold just what they would have held had it been that high from the start (Demmel and Nguyen's
-binned sums). `docs/numerics.md` gives the error bound.
+binned sums). `docs/reference/numerics.md` gives the error bound.
 """
 
 from typing import Any

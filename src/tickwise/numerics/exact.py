@@ -1,4 +1,4 @@
-"""Sums of synaptic terms that do not depend on order. `docs/numerics.md` derives the error bounds.
+"""Sums of synaptic terms that do not depend on order. `docs/reference/numerics.md` derives the error bounds.
 
 Each (target, port) has a power-of-two grid. Terms are snapped to it, after which every float64 addition
 is exact. The idea is that of NeMo's fixed-point synapses (2011) and of Demmel and Nguyen's pre-rounded sums.

@@ -1,4 +1,4 @@
-"""The order in which credit adds up over edges, which fixes its bits. `docs/numerics.md` states it.
+"""The order in which credit adds up over edges, which fixes its bits. `docs/reference/numerics.md` states it.
 
 A row is the edges of one source and one delay. A pair is a port of a cell with a row of the basis. Within a
 row, edges go by pair, then by weight, and then as they were given. Pairs go by the population's name, the

@@ -24,7 +24,7 @@ class Wiring:
 
 
 class Backend(Protocol):
-    """One wiring, planned for one device. docs/projection.md fixes every bit of the three results."""
+    """One wiring, planned for one device. `SparseProjection` states the bits of its three results."""
 
     # The routes that can be forced. "auto" picks one.
     routes: ClassVar[tuple[str, ...]]

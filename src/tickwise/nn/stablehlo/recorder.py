@@ -144,7 +144,7 @@ class Recorder(TorchDispatchMode):
 
     def _unknown(self, name: str) -> InputError:
         through = "" if name.strip("_") == self.call.strip("_") else f", which needs ATen's {name}"
-        return self.refusal(f"the operation {self.call}{through}; see docs/export.md for those that can be")
+        return self.refusal(f"the operation {self.call}{through}; docs/reference/export.md has the list")
 
     def _array(self, tensor: torch.Tensor) -> Any:
         if tensor.layout != torch.strided or tensor.is_complex() or tensor.is_meta:
