@@ -1,0 +1,86 @@
+site_name: Tickwise
+site_description: Fast spiking network simulation and training, with the same bits however the work is split
+strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
+not_in_nav: reference/*.md
+hooks: [docs/hooks.py]
+watch: [src, README.md, CHANGELOG.md, CONTRIBUTING.md]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  # Material's fonts come from Google. Without them the site fetches nothing from elsewhere.
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: google
+            docstring_section_style: list
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Start:
+      - index.md
+      - Overview: overview.md
+      - start/pytorch.md
+      - concepts.md
+  - Coming from:
+      - BMTK: coming-from/bmtk.md
+      - snnTorch: coming-from/snntorch.md
+  - How to:
+      - how-to/sweeps.md
+      - how-to/cluster.md
+      - how-to/own-cell.md
+      - how-to/own-synapse.md
+  - Reference:
+      - reference/command-line.md
+      - reference/options.md
+      - reference/cells.md
+      - reference/synapses.md
+      - reference/models.md
+      - reference/sonata.md
+      - reference/training.md
+      - reference/v1.md
+      - reference/export.md
+      - reference/potential.md
+      - reference/numerics.md
+      - reference/conformance.md
+      - reference/cuda.md
+      - reference/mpi.md
+      - reference/files.md
+  - Project:
+      - performance.md
+      - architecture.md
+      - changelog.md
+      - contributing.md
+      - Licence: licence.md
