@@ -1,8 +1,8 @@
 """Two runs never write into one folder at once."""
 
 import errno
-import fcntl
 
+import filelock
 import pytest
 from sonata_models import relay
 from training_cases import trainable
@@ -56,8 +56,8 @@ def test_the_file_of_a_killed_run_stops_nobody(tmp_path):
 
 
 def test_a_file_system_without_locks_is_used_unlocked(tmp_path, monkeypatch):
-    def unsupported(*arguments):
+    def unsupported(*arguments, **options):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(filelock, "lock_descriptor", unsupported)
     assert tickwise.load(relay(tmp_path).save()).run(engine="reference").n_spikes == 3

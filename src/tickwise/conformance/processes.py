@@ -20,6 +20,7 @@ import cloudpickle
 from tickwise.errors import InputError, SimulationError, TickwiseError
 from tickwise.runtime.launchers import launcher_command
 from tickwise.runtime.mpi_block import mpi_ranks
+from tickwise.runtime.operating_system import KILL_SIGNAL
 
 DEFAULT_TIMEOUT_S = 900.0
 MAX_TIMEOUT_S = 1e6
@@ -98,7 +99,7 @@ def _unpacked(done: subprocess.CompletedProcess[bytes], answer: bytes) -> Any:
 def _ending(status: int) -> str:
     if status >= 0:
         return f"ended with status {status} and no result"
-    hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
+    hint = ", as happens when memory runs out" if -status == KILL_SIGNAL else ""
     return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 

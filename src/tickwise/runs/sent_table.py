@@ -11,6 +11,7 @@ import numpy as np
 from tickwise.network.edge_recording import SentRecording
 from tickwise.network.network import Network
 from tickwise.numerics.ticks import to_ms
+from tickwise.runtime.operating_system import open_movable
 
 _HEADER = (
     b"source_node_id source_population target_node_id target_population time_ms weights receptors ports\n"
@@ -48,7 +49,7 @@ class SentTable:
             self._places += [
                 f"{receptor} {row}" for receptor, row in np.transpose(receptors_and_rows()).tolist()
             ]
-        self._file, self._waiting = path.open("wb"), list[tuple[np.ndarray, ...]]()
+        self._file, self._waiting = open_movable(path, "wb"), list[tuple[np.ndarray, ...]]()
         self.clear()
 
     def recordings(self) -> list[SentRecording]:

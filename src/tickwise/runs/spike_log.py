@@ -5,7 +5,6 @@ order of their names. Records are sorted by those three, so the file does not de
 The checkpoint beside it has the version, the counts and the checksum.
 """
 
-import os
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ import numpy as np
 
 from tickwise.network.network import Network
 from tickwise.network.spikes import PopulationSpikes, Spikes, StoredSpikes
+from tickwise.runtime.operating_system import open_movable, read_at
 from tickwise.runtime.resources import require_memory
 
 RECORDS_PER_READ = 2**19
@@ -37,7 +37,7 @@ class SpikeLog:
     """The writing end."""
 
     def __init__(self, path: Path, network: Network) -> None:
-        self._cells, self._file = _cell_ranges(network), path.open("wb")
+        self._cells, self._file = _cell_ranges(network), open_movable(path, "wb")
         self.counts, self.checksum = dict.fromkeys(self._cells, 0), 0
 
     def append(self, spikes: Mapping[str, Spikes]) -> None:
@@ -79,8 +79,8 @@ class LoggedSpikes(StoredSpikes):
 
     def __init__(self, path: Path, network: Network, counts: Mapping[str, int]) -> None:
         self.counts = {population.name: counts[population.name] for population in network.cell_populations}
-        self._network, self._descriptor = network, os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
+        self._network, self._file = network, open_movable(path, "rb", buffering=0)
+        weakref.finalize(self, self._file.close)
         self._loaded: dict[str, Spikes] = {}
 
     def __getitem__(self, name: str) -> Spikes:
@@ -105,7 +105,7 @@ class LoggedSpikes(StoredSpikes):
         n_records, waiting = sum(self.counts.values()), np.empty((0, 3), _FIELD)
         for start in range(0, n_records, RECORDS_PER_READ):
             n_bytes = _RECORD_BYTES * min(RECORDS_PER_READ, n_records - start)
-            read = np.frombuffer(os.pread(self._descriptor, n_bytes, _RECORD_BYTES * start), _FIELD)
+            read = np.frombuffer(read_at(self._file, n_bytes, _RECORD_BYTES * start), _FIELD)
             records = np.concatenate([waiting, read.reshape(-1, 3)])
             is_last = start + RECORDS_PER_READ >= n_records
             end = 0 if is_last else int((records[:, 0] == records[-1, 0]).argmax())

@@ -21,6 +21,7 @@ from tickwise.runtime.files import Staging, flush_to_disk, holds, remove_leftove
 from tickwise.runtime.folder_lock import LOCK_NAME, locked_folder
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.ledger import Ledger, Written, stamp
+from tickwise.runtime.operating_system import replace_file
 from tickwise.runtime.ranks import world
 
 # It exists only while files take their names. Afterwards run.json holds the same.
@@ -96,7 +97,7 @@ class OutputStage(ExitStack):
     def keep(self, final: Path) -> None:
         """Let a file that is still being written outlive this run, for a checkpoint that counts on it."""
         flush_to_disk(self.temporary(final))
-        self._staging.temporaries[final] = self.temporary(final).replace(kept_path(final))
+        self._staging.temporaries[final] = replace_file(self.temporary(final), kept_path(final))
 
     def reserve(self, path: Path) -> None:
         """Keep a place for one output alone, and clear its folder of what killed runs left."""

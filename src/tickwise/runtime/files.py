@@ -1,6 +1,5 @@
 """Writing files so that a reader sees the old content or the whole new one."""
 
-import fcntl
 import mmap
 import os
 import platform
@@ -12,8 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tickwise.errors import InputError
+from tickwise.runtime.operating_system import open_movable, replace_file, try_lock
 
-# Earlier versions left files of this name, with the suffix of the final one.
+# Files of this name are left by `replace_file`, and by earlier versions with the suffix of the final one.
 _UNFINISHED = re.compile(r"\.unfinished-[0-9a-f]{12}(\.[^.]*)?")
 _LOCK_PREFIX = "held-on-"
 _MAX_SAFETENSORS_HEADER_BYTES = 10**8
@@ -48,7 +48,7 @@ class Staging(ExitStack):
             # Without this, a power cut could leave the new name on content that never reached the disk.
             flush_to_disk(temporary)
         for final, temporary in reversed(self.temporaries.items()):
-            temporary.replace(final)
+            replace_file(temporary, final)
 
 
 def flush_to_disk(path: Path) -> None:
@@ -62,10 +62,8 @@ def _unfinished_folder(parent: Path) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     try:
         folder.mkdir()
-        with (folder / "new").open("ab") as lock:
-            # Some cluster file systems have no locks.
-            with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with open_movable(folder / "new", "wb") as lock:
+            try_lock(lock)
             # It gets its name once it is held, so nobody finds it free in between.
             (folder / "new").rename(folder / f"{_LOCK_PREFIX}{platform.node()}")
             yield folder
@@ -96,11 +94,8 @@ def _is_abandoned(folder: Path, is_locked: bool) -> bool:
     if not (is_locked or lock.name == f"{_LOCK_PREFIX}{platform.node()}"):
         return False
     with lock.open("rb+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return is_locked and not isinstance(error, BlockingIOError)
-    return True
+        is_free = try_lock(file)
+    return is_locked if is_free is None else is_free
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """IEEE arithmetic in this thread, whatever flush or rounding mode another library has left behind."""
 
 import functools
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,11 +8,10 @@ import numpy as np
 from llvmlite import ir
 
 from tickwise.compiler.vector import INT64, Kernel, Vector
-from tickwise.runtime.machine_code import kernel_function
+from tickwise.runtime.machine_code import is_arm, kernel_function
 
-_IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 # Round to nearest, underflow gradually, trap nothing.
-_IEEE_MODE = 0 if _IS_ARM else 0x1F80
+_IEEE_MODE = 0 if is_arm() else 0x1F80
 
 
 @functools.cache
@@ -21,7 +19,7 @@ def _swap_mode() -> Callable[..., int]:
     """Return a function that sets the control register and returns what it held."""
     kernel = Kernel(1)
     (mode,) = kernel.arguments
-    if _IS_ARM:
+    if is_arm():
         before = Vector(kernel, kernel.call("llvm.aarch64.get.fpcr", mode.ir.type), INT64)
         kernel.call("llvm.aarch64.set.fpcr", ir.VoidType(), mode.ir)
     else:

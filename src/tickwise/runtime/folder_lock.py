@@ -1,12 +1,11 @@
 """Keeping two runs out of one folder."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tickwise.errors import InputError
+from tickwise.runtime.operating_system import is_removed, remove_and_close, try_lock
 
 LOCK_NAME = ".tickwise.lock"
 
@@ -20,23 +19,13 @@ def locked_folder(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / LOCK_NAME
     with path.open("ab") as file:
-        if not _lock(file.fileno()):
+        # Runs must work where there are no locks too. The last holder may have removed this file since it
+        # was opened, and then its lock guards nothing.
+        if (is_held := try_lock(file)) is False or (is_held and is_removed(file)):
             raise InputError(
                 f"another run is writing to {folder}; wait until it ends, or choose another output folder"
             )
         try:
             yield
         finally:
-            path.unlink(missing_ok=True)
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        # Some cluster file systems have no locks, and runs must work there too.
-        return True
-    # The last holder may have removed this file since it was opened, and then its lock guards nothing.
-    return os.fstat(descriptor).st_nlink > 0
+            remove_and_close(path, file)

@@ -1,7 +1,9 @@
-"""Ctrl-C, SIGTERM and SIGHUP: stopping tidily, and stretches that they must not cut in two."""
+"""Ctrl-C, SIGTERM and SIGHUP: stopping tidily, and stretches that they must not cut in two.
+
+On Windows, Ctrl-Break takes the place of SIGHUP.
+"""
 
 import _thread
-import os
 import signal
 import sys
 import threading
@@ -13,7 +15,8 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+from tickwise.runtime.operating_system import HANGUP_SIGNAL, STOP_SIGNALS, signal_this_process
+
 # After an exception from inside these, HDF5 cannot close its file, or unfinished files stay.
 _FRAGILE_MODULES = ("h5py", "tickwise.sonata.hdf5_output", "tickwise.runtime.files")
 _RETRY_SECONDS = 0.002
@@ -28,8 +31,7 @@ def interrupt_on_stop_signals() -> dict:
 
     Under `nohup`, SIGHUP stays ignored.
     """
-    is_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    numbers = [signal.SIGTERM] if is_nohup else _STOP_SIGNALS
+    numbers = [n for n in STOP_SIGNALS if n != HANGUP_SIGNAL or signal.getsignal(n) is not signal.SIG_IGN]
     return {number: signal.signal(number, _interrupt) for number in numbers}
 
 
@@ -52,7 +54,7 @@ def _is_fragile(top: FrameType) -> bool:
 def _send_again(number: int) -> None:
     def send() -> None:
         time.sleep(_RETRY_SECONDS)
-        os.kill(os.getpid(), number)
+        signal_this_process(number)
 
     # `threading` takes locks, which the interrupted code may hold.
     _thread.start_new_thread(send, ())
@@ -86,7 +88,7 @@ def tidying_before_a_stop(ends_process: bool) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    defaults: dict[int, Any] = dict.fromkeys(_STOP_SIGNALS, signal.SIG_DFL)
+    defaults: dict[int, Any] = dict.fromkeys(STOP_SIGNALS, signal.SIG_DFL)
     defaults[signal.SIGINT] = signal.default_int_handler
     taken = {number: default for number, default in defaults.items() if signal.getsignal(number) is default}
     usual_hook, sys.unraisablehook = sys.unraisablehook, partial(_on_unraisable, sys.unraisablehook)
@@ -115,7 +117,7 @@ def uninterrupted() -> Iterator[None]:
         yield
         return
     held: list[int] = []
-    numbers = [number for number in (signal.SIGINT, *_STOP_SIGNALS) if callable(signal.getsignal(number))]
+    numbers = [number for number in (signal.SIGINT, *STOP_SIGNALS) if callable(signal.getsignal(number))]
     handlers = {number: signal.signal(number, lambda number, _: held.append(number)) for number in numbers}
     try:
         yield

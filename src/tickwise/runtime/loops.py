@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +14,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from tickwise.runtime import numba_internals as internals
+from tickwise.runtime.operating_system import YIELD_FUNCTION, emit_microseconds
 
 _WORD = ir.IntType(64)
 _VERSIONS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__, internals.PIPELINE_VERSION)
@@ -119,14 +119,9 @@ def microseconds(typing: Any) -> Any:
     """Read the monotonic clock."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        reading, int32 = internals.alloca_once(builder, _WORD, size=2), ir.IntType(32)
-        function_type = ir.FunctionType(int32, [int32, reading.type])
-        function = internals.get_or_insert_function(builder.module, function_type, "clock_gettime")
-        builder.call(function, [int32(time.CLOCK_MONOTONIC), reading])
-        seconds, nanoseconds = (builder.load(builder.gep(reading, [int32(index)])) for index in (0, 1))
-        return builder.add(builder.mul(seconds, _WORD(10**6)), builder.udiv(nanoseconds, _WORD(1000)))
+        return emit_microseconds(builder)
 
     return numba.int64(), emit
 
 
-yield_core = numba.types.ExternalFunction("sched_yield", numba.int32())
+yield_core = numba.types.ExternalFunction(YIELD_FUNCTION, numba.int32())

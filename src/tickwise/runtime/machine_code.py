@@ -4,7 +4,6 @@ import ctypes
 import functools
 import hashlib
 import math
-import mmap
 from collections.abc import Callable, Hashable
 
 import llvmlite.binding as llvm
@@ -14,6 +13,7 @@ import numpy as np
 from tickwise.compiler.vector import ENTRY_NAME, VECTOR_BYTES
 from tickwise.runtime.cache import cached_bytes
 from tickwise.runtime.numba_internals import get_host_cpu_features, global_compiler_lock
+from tickwise.runtime.operating_system import private_pages
 
 _ADDRESSES: dict[Hashable, int] = {}
 
@@ -24,13 +24,21 @@ def _cpu() -> tuple[str, str]:
     return name or llvm.get_host_cpu_name(), get_host_cpu_features() if features is None else features
 
 
+def is_arm() -> bool:
+    """Whether this process runs Arm code. Its machine may be Arm even if not, and emulate x86."""
+    return llvm.get_process_triple().startswith(("aarch64", "arm64"))
+
+
 def has_float16() -> bool:
-    """Whether one instruction rounds to float16."""
-    return "+f16c" in _cpu()[1].split(",")
+    """Whether one instruction rounds float32 to float16, as on every 64-bit Arm."""
+    return is_arm() or "+f16c" in _cpu()[1].split(",")
 
 
 def register_bytes() -> int:
-    """The width to tile for. Narrower machines split each operation."""
+    """The width to tile for. Narrower machines split each operation.
+
+    Arm's 32 registers of 16 bytes hold as many such tiles as AVX2's 16 of 32 bytes.
+    """
     return 64 if "+avx512f" in _cpu()[1].split(",") else 32
 
 
@@ -110,4 +118,4 @@ def _aligned(
 def mostly_untouched(shape: tuple[int, ...], dtype: np.dtype | type) -> np.ndarray:
     """Return room for the worst case. NumPy would ask for huge pages, one for each row's first entry."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, mmap.mmap(-1, max(n_bytes, 1), mmap.MAP_PRIVATE))
+    return np.ndarray(shape, dtype, private_pages(max(n_bytes, 1)))

@@ -6,7 +6,6 @@ which starves ranks that share a core, so only the others are used.
 """
 
 import ctypes
-import os
 import pickle
 import time
 from collections import Counter
@@ -20,6 +19,7 @@ from mpi4py import MPI
 from tickwise.errors import InputError, SimulationError
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.launchers import Launch
+from tickwise.runtime.operating_system import yield_to_others
 from tickwise.runtime.ranks import OtherRankError, Value, World
 from tickwise.runtime.resources import usable_cores
 
@@ -143,7 +143,7 @@ def _wait(request: MPI.Request, may_nap: bool = False) -> None:
         if may_nap and time.monotonic() > nap_after:
             time.sleep(_NAP_SECONDS)
         else:
-            os.sched_yield()
+            yield_to_others()
 
 
 def _packed(value: object) -> np.ndarray:

@@ -1,19 +1,15 @@
 """How many cores and how much memory this process may use."""
 
-import os
 from numbers import Integral
 
 import psutil
 
 from tickwise.errors import InputError
 from tickwise.runtime.cgroups import headroom_bytes
+from tickwise.runtime.operating_system import usable_cores
 from tickwise.runtime.ranks import world
 
 MAX_THREADS = 1024
-
-
-def usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def thread_count(requested: int | None) -> int:

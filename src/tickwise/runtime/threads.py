@@ -1,6 +1,5 @@
 """Worker threads, and the barrier at which compiled loops meet."""
 
-import os
 import threading
 import time
 from collections import defaultdict, deque
@@ -13,6 +12,7 @@ import numpy as np
 from tickwise.runtime.float_mode import ieee_mode
 from tickwise.runtime.loops import address_of, inlined, load_acquire, microseconds, store_release, yield_core
 from tickwise.runtime.machine_code import aligned_zeros
+from tickwise.runtime.operating_system import after_fork
 
 Outcome = TypeVar("Outcome")
 
@@ -28,7 +28,7 @@ _THREAD_NAME = "tickwise worker"
 
 # Pools that no block is using, by their size. To start and join a thread takes longer than a short run.
 _idle_pools: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
-os.register_at_fork(after_in_child=_idle_pools.clear)
+after_fork(_idle_pools.clear)
 
 
 def new_barrier(n_members: int) -> np.ndarray:

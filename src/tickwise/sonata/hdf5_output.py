@@ -9,6 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tickwise.runtime.operating_system import movable_descriptor
+
 
 class _Disk(io.FileIO):
     """Keeps a failed write from HDF5, which afterwards cannot close its file, and may crash the process."""
@@ -54,7 +56,7 @@ class OutputFile(h5py.File):
 
 @contextmanager
 def new_hdf5(path: Path) -> Iterator[OutputFile]:
-    with _Disk(path, "w+") as disk:
+    with _Disk(path, "w+", opener=movable_descriptor) as disk:
         try:
             with OutputFile(disk) as file:
                 yield file
