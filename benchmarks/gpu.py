@@ -2,6 +2,11 @@
 
 Each step has a process of its own, so a failure or a hang costs only that step. All findings go into one
 JSON file as they come. The exit status is 1 if a step fails.
+
+A kernel's time includes the gap to the next launch, which `empty_kernel_us` shows. `seconds_beside_the_cpu`
+is a rough time that comes early, in case a step's time runs out. `bandwidth` sets each kernel's counted bytes
+against its time. For scale, DPointNet has published 3.09 s for the update on an L40S, and GeNN a real-time
+factor of 0.27 for the microcircuit on an RTX 4090.
 """
 
 import argparse

@@ -33,10 +33,16 @@ def check(
     dtypes: Annotated[
         bool, typer.Option("--dtypes", help="Show instead how far each dtype drifts from float64.")
     ] = False,
-    duration: Annotated[float | None, typer.Option(help="The ms to run. A long run is shortened.")] = None,
+    duration: Annotated[
+        float | None, typer.Option(help="The ms of a trial. By default a long run is shortened.")
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Run the config's whole length and batch.")] = False,
     only: Annotated[
-        list[str] | None, typer.Option(help="A kind of comparison, such as threads. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            help="A kind of comparison: repeat, reference, threads, routes, devices, ranks, batch, "
+            "recording, checkpoint or recomputation. May be repeated."
+        ),
     ] = None,
     engine: Annotated[str, typer.Option(help="The engine to check.")] = "auto",
     threads: Annotated[int | None, typer.Option(help="The baseline's. The default is every core.")] = None,

@@ -31,7 +31,12 @@ _PLASTIC_IN_DEGREE = 1125
 
 def demo(
     name: Annotated[
-        str, typer.Argument(help="microcircuit, cuba, coba, column, ping, plastic, train, cue or v1.")
+        str,
+        typer.Argument(
+            help="microcircuit, cuba, coba, column, ping or plastic simulate that model. train "
+            "fits a column to 10 Hz, cue learns the delayed cue task by BPTT and by e-prop, and v1 fits a "
+            "column to rates and tuning."
+        ),
     ] = "microcircuit",
     output: Annotated[
         Path | None, typer.Option(help="The folder to write. The default is demo-NAME.")
@@ -42,14 +47,14 @@ def demo(
     ] = None,
     neurons: Annotated[
         int | None,
-        typer.Option(help="The size of any other model."),
+        typer.Option(help="The number of cells of any other model."),
     ] = None,
     components: Annotated[
         Path | None, typer.Option(help="Real components for v1, in place of invented ones.")
     ] = None,
     seed: Annotated[int, typer.Option(help="The seed of the network and its inputs.")] = 0,
 ) -> None:
-    """Write a ready model as SONATA files, run them, and draw a report. `train`, `cue`, `v1` train first."""
+    """Write a ready model as SONATA files, run them, and draw pictures and a report."""
     from tickwise.bmtk.loading import load
     from tickwise.cli.demo_folder import DemoFolder
     from tickwise.cli.demo_training import TRAINING, draw_training

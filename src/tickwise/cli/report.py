@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def report(
-    run: Annotated[Path, typer.Argument(help="The output folder of a finished run.")],
+    run: Annotated[
+        Path,
+        typer.Argument(help="A finished run's output folder, its run.json, or the folder above output/."),
+    ],
     output: Annotated[
         Path | None, typer.Option(help="The file to write. The default is RUN/report.html.")
     ] = None,

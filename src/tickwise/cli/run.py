@@ -30,21 +30,25 @@ def run(
     config: ConfigArgument,
     plugins: PluginOption = None,
     output: Annotated[
-        Path | None, typer.Option(help="Write here, not to the config's output folder.")
+        Path | None, typer.Option(help="Write every file here, not to the config's output folder.")
     ] = None,
     engine: Annotated[str, typer.Option(help="auto, cpu, cuda or reference.")] = "auto",
     threads: Annotated[
-        int | None, typer.Option(help="The default is every core, or a rank's share of them.")
+        int | None, typer.Option(help="1 to 1,024. The default is every core, or a rank's share of them.")
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(help="float64, float32, bfloat16 or float16, in place of the config's.")
+        str | None,
+        typer.Option(
+            help="float64, float32, bfloat16 or float16, in place of the config's. Without either, PointNet "
+            "has float64, and DPointNet its version's."
+        ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(help="The seed of random inputs, in place of the config's.")
+        int | None, typer.Option(help="The seed of random inputs and states, in place of the config's or 0.")
     ] = None,
     route: Annotated[
         str,
-        typer.Option(help="How spikes are delivered: auto, scatter, gather, or another that the engine has."),
+        typer.Option(help="How spikes are delivered: auto, scatter, gather, dense, or one of the GPU's."),
     ] = "auto",
     duration_ms: Annotated[
         float | None, typer.Option(help="In place of run.tstop, or of an inference's length.")
@@ -53,7 +57,8 @@ def run(
         float, typer.Option(help="The seconds between a simulation's checkpoints.")
     ] = 600.0,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the checkpoint, or extend a finished run.")
+        bool,
+        typer.Option("--resume", help="Go on from the checkpoint if there is one, or extend a finished run."),
     ] = False,
     restart: Annotated[
         bool, typer.Option("--restart", help="Begin anew over an unfinished run. Its checkpoint is kept.")

@@ -1,4 +1,9 @@
-"""`run_details.h5`: what a report needs beyond run.json, so that a run's folder can travel alone."""
+"""`run_details.h5`: what a report needs beyond run.json, so that a run's folder can travel alone.
+
+The groups `classes/<k>`, `attributes/<k>`, `weights/<k>` and `targets/<k>` hold the fields of `NodeClasses`,
+`StoredAttribute`, `WeightChange` and `RateTarget`: arrays as datasets, and the rest as attributes. `history`
+is JSON text. Only training writes the last two, and only training or edges that learn write `weights`.
+"""
 
 from __future__ import annotations
 
