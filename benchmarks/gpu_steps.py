@@ -22,7 +22,7 @@ from tickwise.engines.cuda.routes import ROUTES
 from tickwise.network.result import digest_of
 from tickwise.runtime.cuda.device import open_device
 
-_PACKAGES = ("tickwise", "numpy", "numba", "llvmlite", "cuda-core", "cuda-bindings", "torch", "rapidfuzz")
+_PACKAGES = ("tickwise", "numpy", "llvmlite", "cuda-core", "cuda-bindings", "torch", "rapidfuzz")
 # The second update uses the first one's buffers and graphs again.
 _N_COMPARED_UPDATES = 2
 

@@ -25,7 +25,7 @@ from tickwise import (
 )
 from tickwise.engines import planned
 from tickwise.engines.plan import held_edges
-from tickwise.runtime import machine_code, numba_internals
+from tickwise.runtime import loops, machine_code
 from tickwise.stimuli import Clamp, Poisson
 
 N_CELLS, N_EDGES = 45, 400
@@ -131,7 +131,7 @@ def test_a_sweep_compiles_nothing_and_reads_no_edges_again(monkeypatch):
     simulator.run(1.0, **DRIVE)
     n_kernels = len(machine_code._ADDRESSES), machine_code.kernel_address.cache_info().misses
     monkeypatch.delattr(planned, "_ENGINES")
-    monkeypatch.delattr(numba_internals, "read_entry")
+    monkeypatch.delattr(loops, "cached_bytes")
     for weights, parameters in SWEEPS.values():
         simulator.run(30.0, weights=weights, parameters={"cells": parameters}, **DRIVE)
     assert (len(machine_code._ADDRESSES), machine_code.kernel_address.cache_info().misses) == n_kernels

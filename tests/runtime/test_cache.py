@@ -84,7 +84,6 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
 
 MODULES = {
     "caller/loops.py": """
-import numpy as np
 from elsewhere import constants, helpers
 from tickwise.runtime.loops import loop
 
@@ -95,11 +94,10 @@ def total(pair):
 print(total(constants.Pair(1, 2)))
 """,
     "elsewhere/helpers.py": """
-import numpy as np
 from elsewhere.constants import FACTOR
 from tickwise.runtime.loops import inlined
 
-TABLE = np.array([1000])
+TABLE = (1000,)
 
 @inlined
 def scaled(x):

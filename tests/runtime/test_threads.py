@@ -3,14 +3,14 @@
 import multiprocessing
 import threading
 
-import numba
 import numpy as np
 import pytest
 
+from tickwise.runtime.loops import loop
 from tickwise.runtime.threads import Workers, meet, message_from
 
 
-@numba.njit(nogil=True)
+@loop
 def gather_messages(member, barrier, n_rounds):
     """Return the sum of all messages, or -1 if the run is given up."""
     total = 0

@@ -57,7 +57,7 @@ def _options(
 
 
 def main() -> None:
-    # Numba and pandas make many objects that live to the end. Searching them for cycles, at the start and
+    # Imports make many objects that live to the end. Searching them for cycles, at the start and
     # again at the exit, took a fifth of a short run.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)

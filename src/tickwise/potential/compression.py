@@ -59,7 +59,7 @@ def build_tables(
         for centre, nets in enumerate(model.embeddings):
             if net := nets[block]:
                 users.setdefault(net, []).extend((centre, slot) for slot in slots)
-    largest = switch_at.py_func(model.switch, min_distance)[0] / min_distance
+    largest = switch_at(model.switch, min_distance)[0] / min_distance
     bound, tables = max_error or DEFAULT_MAX_ERROR, dict[Embedding, EmbeddingTable]()
     for net, places in users.items():
         if isinstance(net, EmbeddingTable):

@@ -26,7 +26,7 @@ class Neighbours(NamedTuple):
 
 
 class _SearchScratch(NamedTuple):
-    """For one centre at a time. The loops index with unsigned numbers, which Numba need not wrap around."""
+    """For one centre at a time. The loops index with unsigned numbers, which never count from the end."""
 
     # By neighbour as found, its squared distance and its image; and the neighbours by distance.
     squares: np.ndarray

@@ -89,7 +89,7 @@ def describe_run(
         )
         for simulation, files in zip(job.simulations, result_files, strict=True)
     ]
-    libraries = {name: version(name) for name in ("tickwise", "numpy", "numba", "h5py")}
+    libraries = {name: version(name) for name in ("tickwise", "numpy", "llvmlite", "h5py")}
     first = (
         job.training.conditions[0].on_grid(job.network.dt_ms)
         if job.training and not simulations

@@ -1,52 +1,103 @@
-"""Numba for the scalar loops around the vector kernels: how they are compiled, and what they may call."""
+"""The scalar loops around the vector kernels: how they are cached and called, and what they may call.
 
+`compiler.loops` says what a loop may contain.
+"""
+
+import ctypes
 import functools
 import hashlib
-import sys
+import struct
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
-import llvmlite
-import numba
-import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
 
-from tickwise.runtime import numba_internals as internals
+from tickwise.compiler import vector
+from tickwise.compiler.loops import arrays, entry
+from tickwise.compiler.loops.expressions import Inlined, Intrinsic
+from tickwise.compiler.loops.numbers import convert
+from tickwise.compiler.loops.source import meaning, nested
+from tickwise.compiler.vector import INT64, Kernel, Vector
+from tickwise.runtime.cache import cached_bytes
+from tickwise.runtime.machine_code import COMPILING, entry_name, linked_address, object_code
 from tickwise.runtime.operating_system import YIELD_FUNCTION, emit_microseconds
 
 _WORD = ir.IntType(64)
-_VERSIONS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__, internals.PIPELINE_VERSION)
-_LIBRARIES = ("llvmlite", "numba", "numpy")
-_OPTIONS = {
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-    "pipeline_class": internals.LoopCompiler,
-}
+_LIBRARIES = ("llvmlite", "numpy")
 
 
-def _entry_name(loop: Any, signature: Any, target: Any) -> str:
-    # The text of a named tuple's type leaves out the names of its fields.
-    fields = [getattr(argument, "fields", None) for argument in signature]
-    identity = repr((list(_compiled_in(loop, set())), signature, fields, target, _VERSIONS))
-    return f"loop_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+class Loop(Inlined):
+    """A function that is compiled for the types of its arguments, when it first meets them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        found: list[Any] = []
+        words: list[Any] = []
+        entry.flatten(arguments, found, words)
+        types = tuple(found)
+        return (self._compiled.get(types) or self._load(types))(words)
+
+    def _load(self, types: tuple[Any, ...]) -> Callable[[list[Any]], Any]:
+        # The text of a named tuple's class leaves out the names of its fields.
+        fields = [getattr(kind[0], "_fields", None) for kind in types if isinstance(kind, tuple)]
+        name = entry_name("loop", (list(_compiled_in(self, set())), types, fields, _compiler_version()))
+
+        def compile_loop() -> bytes:
+            source, results, is_tuple = entry.loop_source(self.function, types)
+            return f"{results} {is_tuple}\n".encode() + object_code(source, name, is_scalar=True)
+
+        with COMPILING:
+            if types not in self._compiled:
+                header, _, code = cached_bytes(name, compile_loop).partition(b"\n")
+                results, is_tuple = header.decode().split(" ")
+                formats = entry.argument_format(types), results
+                self._compiled[types] = _caller(
+                    linked_address(name, lambda: code), *formats, is_tuple == "True"
+                )
+        return self._compiled[types]
+
+
+def _caller(
+    address: int, argument_format: str, result_format: str, is_tuple: bool
+) -> Callable[[list[Any]], Any]:
+    arguments, results = struct.Struct(f"={argument_format}"), struct.Struct(f"={result_format}")
+    new_row = ctypes.c_int64 * (max(arguments.size, results.size) // 8)
+    function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address)
+
+    def call(words: list[Any]) -> Any:
+        row = new_row()
+        arguments.pack_into(row, 0, *words)
+        function(row)
+        if is_tuple:
+            return results.unpack_from(row)
+        return results.unpack_from(row)[0] if result_format else None
+
+    return call
+
+
+@functools.cache
+def _compiler_version() -> str:
+    paths = [Path(vector.__file__), *sorted(Path(entry.__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 
 def _compiled_in(value: Any, seen: set[Any]) -> Iterator[Any]:
-    """Yield all that Numba bakes into code that names `value`: functions, and the constants they read."""
-    function = value if isinstance(value, FunctionType) else internals.python_function(value)
-    if function is None:
-        yield (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)
+    """Yield all that goes into code that names `value`: functions, and the constants they read."""
+    function = value.function if isinstance(value, Inlined) else value
+    if not isinstance(function, FunctionType):
+        yield repr(value), getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
         return
-    yield function.__module__, function.__qualname__, function.__defaults__
+    yield function.__module__, function.__qualname__, function.__defaults__, function.__kwdefaults__
     if function in seen or function.__module__.startswith(_LIBRARIES):
         return
     seen.add(function)
-    yield sorted(getattr(value, "targetoptions", {}).items())
-    for code in _nested(function.__code__):
-        yield code.co_code, code.co_names, [c for c in code.co_consts if not isinstance(c, CodeType)]
+    yield meaning(function.__code__)
+    for code in nested(function.__code__):
         scopes = [function.__globals__]
         for scope in scopes:
             for named in (scope[name] for name in code.co_names if name in scope):
@@ -56,72 +107,50 @@ def _compiled_in(value: Any, seen: set[Any]) -> Iterator[Any]:
                     scopes.append(vars(named))
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 def loop(function: Callable[..., Any]) -> Any:
     """Compile a function that allocates nothing, to run without the interpreter lock, and cache it."""
-    if function.__closure__:
-        raise TypeError(f"{function.__qualname__} is a closure, whose values the cache would not tell apart")
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    internals.use_cache(compiled, functools.partial(_entry_name, compiled))
-    return compiled
+    return Loop(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other loops call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    """Let loops call a function. Called from Python, it runs as Python."""
+    return Inlined(function)
 
 
-@intrinsic
-def call_kernel(typing: Any, address: Any, arguments: Any) -> Any:
+@Intrinsic
+def call_kernel(kernel: Kernel, address: Any, arguments: tuple[Any, ...]) -> Vector:
     """Call the kernel at an address with a tuple of integers."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        given = zip(internals.unpack_tuple(builder, values[1]), arguments, strict=True)
-        words = [context.cast(builder, value, kind, numba.int64) for value, kind in given]
-        function_type = ir.FunctionType(_WORD, [_WORD] * len(words))
-        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), words)
-
-    return numba.int64(numba.int64, arguments), emit
+    words = [convert(kernel, argument, INT64).ir for argument in arguments]
+    function_type = ir.FunctionType(_WORD, [_WORD] * len(words)).as_pointer()
+    function = kernel.builder.inttoptr(convert(kernel, address, INT64).ir, function_type)
+    return Vector(kernel, kernel.builder.call(function, words), INT64)
 
 
-@intrinsic
-def address_of(typing: Any, array: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _WORD)
-
-    return numba.int64(array), emit
+@Intrinsic
+def address_of(kernel: Kernel, array: arrays.Array) -> Vector:
+    return arrays.address(array)
 
 
-@intrinsic
-def load_acquire(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return builder.load_atomic(builder.inttoptr(values[0], _WORD.as_pointer()), "acquire", 8)
-
-    return numba.int64(numba.int64), emit
+@Intrinsic
+def load_acquire(kernel: Kernel, address: Vector) -> Vector:
+    return address.like(kernel.builder.load_atomic(_word_at(address), "acquire", 8))
 
 
-@intrinsic
-def store_release(typing: Any, address: Any, value: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-        builder.store_atomic(values[1], builder.inttoptr(values[0], _WORD.as_pointer()), "release", 8)
-
-    return numba.void(numba.int64, numba.int64), emit
+@Intrinsic
+def store_release(kernel: Kernel, address: Vector, value: Any) -> None:
+    kernel.builder.store_atomic(convert(kernel, value, INT64).ir, _word_at(address), "release", 8)
 
 
-@intrinsic
-def microseconds(typing: Any) -> Any:
+def _word_at(address: Vector) -> ir.Value:
+    return address.kernel.builder.inttoptr(address.ir, _WORD.as_pointer())
+
+
+@Intrinsic
+def microseconds(kernel: Kernel) -> Vector:
     """Read the monotonic clock."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        return emit_microseconds(builder)
-
-    return numba.int64(), emit
+    return Vector(kernel, emit_microseconds(kernel.builder), INT64)
 
 
-yield_core = numba.types.ExternalFunction(YIELD_FUNCTION, numba.int32())
+@Intrinsic
+def yield_core(kernel: Kernel) -> None:
+    kernel.call(YIELD_FUNCTION, ir.IntType(32))

@@ -1,27 +1,34 @@
-"""LLVM IR to functions that Python and Numba can call, for the CPU that Numba compiles for."""
+"""LLVM IR to functions that Python and the loops can call, for this CPU."""
 
 import ctypes
 import functools
 import hashlib
 import math
+import os
+import threading
 from collections.abc import Callable, Hashable
 
 import llvmlite.binding as llvm
-import numba
 import numpy as np
 
 from tickwise.compiler.vector import ENTRY_NAME, VECTOR_BYTES
 from tickwise.runtime.cache import cached_bytes
-from tickwise.runtime.numba_internals import get_host_cpu_features, global_compiler_lock
 from tickwise.runtime.operating_system import private_pages
 
+COMPILING = threading.RLock()
 _ADDRESSES: dict[Hashable, int] = {}
 
 
 @functools.cache
 def _cpu() -> tuple[str, str]:
-    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
-    return name or llvm.get_host_cpu_name(), get_host_cpu_features() if features is None else features
+    """Return LLVM's name and features of the CPU. Tests name an older one, to compare its bits."""
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, ""
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        # LLVM cannot list the features on every system. The name then implies them.
+        return llvm.get_host_cpu_name(), ""
 
 
 def is_arm() -> bool:
@@ -55,13 +62,15 @@ def _linker() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
 
 
-def optimised(source: str) -> llvm.ModuleRef:
+def optimised(source: str, is_scalar: bool = False) -> llvm.ModuleRef:
+    """Only scalar code is vectorised and unrolled. A kernel is written as it should run."""
     machine = _target_machine()
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    tuning.loop_vectorization = tuning.loop_unrolling = is_scalar
+    tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return module
@@ -72,18 +81,30 @@ def assembly(source: str) -> str:
     return _target_machine().emit_assembly(optimised(source))
 
 
+def entry_name(kind: str, identity: object) -> str:
+    """Name some code by all that went into it: `identity`, the CPU and the compiler."""
+    text = repr((identity, _cpu(), llvm.get_process_triple(), llvm.llvm_version_info))
+    return f"{kind}_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+def object_code(source: str, name: str, is_scalar: bool = False) -> bytes:
+    return _target_machine().emit_object(optimised(source.replace(ENTRY_NAME, name), is_scalar))
+
+
+def linked_address(name: str, get_code: Callable[[], bytes]) -> int:
+    """Load a function, unless that is done. It stays loaded until the process ends."""
+    with COMPILING:
+        if not _linker().get_function_address(name):
+            _linker().add_object_file(llvm.ObjectFileRef.from_data(get_code()))
+            _linker().finalize_object()
+        return _linker().get_function_address(name)
+
+
 @functools.cache
-@global_compiler_lock
 def kernel_address(source: str) -> int:
-    """Compile a kernel, or take it from the cache. It stays loaded until the process ends."""
-    identity = repr((source, _cpu(), llvm.get_process_triple(), llvm.llvm_version_info))
-    name = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-    if not _linker().get_function_address(name):
-        named = source.replace(ENTRY_NAME, name)
-        code = cached_bytes(name, lambda: _target_machine().emit_object(optimised(named)))
-        _linker().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _linker().finalize_object()
-    return _linker().get_function_address(name)
+    """Compile a kernel, or take it from the cache."""
+    name = entry_name("kernel", source)
+    return linked_address(name, lambda: cached_bytes(name, lambda: object_code(source, name)))
 
 
 def kernel_by_key(key: Hashable, write_source: Callable[[], str]) -> int:
