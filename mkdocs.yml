@@ -52,16 +52,20 @@ nav:
   - Start:
       - index.md
       - Overview: overview.md
+      - start/bmtk.md
+      - start/plastic.md
       - start/pytorch.md
       - concepts.md
   - Coming from:
       - BMTK: coming-from/bmtk.md
+      - NEST or Brian 2: coming-from/nest-and-brian.md
       - snnTorch: coming-from/snntorch.md
   - How to:
       - how-to/sweeps.md
       - how-to/cluster.md
       - how-to/own-cell.md
       - how-to/own-synapse.md
+      - how-to/divergence.md
   - Reference:
       - reference/command-line.md
       - reference/options.md

@@ -28,6 +28,13 @@ def test_spikes_of_the_first_trial_lie_at_their_time_and_cell():
     assert [line.get_data().values.mean() for line in activity.patches] == pytest.approx([2 / 8, 1 / 2])
 
 
+def test_a_result_is_drawn_by_population():
+    result = result_with(models.cuba(100), [0, 0], [5, 999], [0, 80])
+    spikes = raster.plot_raster(result).axes[0]
+    assert spikes.collections[0].get_offsets().tolist() == [[0.5, 0.5], [99.9, 80.5]]
+    assert [label.get_text() for label in spikes.get_yticklabels()] == ["cells"]
+
+
 def test_a_large_network_is_sampled():
     model = models.cuba(5000)
     figure = raster.raster_figure(model, result_with(model, [0] * 5000, [0] * 5000, range(5000)))

@@ -20,8 +20,14 @@ if TYPE_CHECKING:
     from tickwise.models.model import Model
 
 
-def plot_raster(groups: Sequence[Activity]) -> Figure:
-    """Draw the first trial's spikes and rate over time, and each group's mean rate over all trials."""
+def plot_raster(groups: Result | Sequence[Activity]) -> Figure:
+    """Draw the first trial's spikes and rate over time, and each group's mean rate over all trials.
+
+    Args:
+        groups: A result, whose populations are then the groups, or groups of one length.
+    """
+    if isinstance(groups, Result):
+        groups = [Activity.of(groups, cells.name) for cells in groups.network.cell_populations]
     return raster_of(overview(groups))
 
 
