@@ -9,11 +9,14 @@ class TickwiseError(Exception):
 
 
 class InputError(TickwiseError, ValueError):
-    """A file, option or argument cannot be used. The message names it, and the remedy."""
+    """A file, option or argument cannot be used, passes a limit, or would not fit in memory.
+
+    The message names it, and the remedy.
+    """
 
 
 class SimulationError(TickwiseError):
-    """A run that had started cannot go on."""
+    """A run that had started cannot go on, as when a state or a gradient is no longer finite."""
 
 
 class GradientOverflowError(SimulationError):

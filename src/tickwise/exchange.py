@@ -18,10 +18,24 @@ def write_nir(
     input_shape: Sequence[int] | None = None,
     step: float = SNNTORCH_STEP,
 ) -> None:
-    """Write a `Network` or a `torch.nn.Sequential` as a `.nir` file. Warn of what other tools will miss.
+    """Write a network or a stack of layers as a `.nir` file. It needs the `nir` extra.
 
-    `input_shape` is that of a `Sequential`'s input in one tick of one trial. `step` is a tick in the unit of
-    the file's time constants. By default it is snnTorch's; `dt_ms / 1000` gives them in seconds.
+    The time step and the reset rule go into the metadata, where only `read_nir` finds them. A projection
+    becomes one dense matrix for each of its delays, in which repeated edges are added up. Decays pass through
+    τ, so they can come back an ulp of float64 away, and `leaky_readout` comes back with its gain in its
+    weights.
+
+    Args:
+        network: A `Network` or a `torch.nn.Sequential`, of the parts that `docs/reference/export.md` lists.
+        path: The file.
+        input_shape: That of a `Sequential`'s input in one tick of one trial. A first `Linear` needs none.
+        step: One tick in the unit of the file's time constants. The default, 1e-4, is what snnTorch assumes;
+            a `leaky` with `beta=1` is then a `LIF` too slow to leak, since snnTorch gives an `IF` a leak.
+            `dt_ms / 1000` gives seconds, and 1 gives `IF` nodes with `r = 1`, for Norse and Sinabs.
+
+    Warns:
+        UserWarning: For what other tools will miss: a reset rule, a readout of a state or over time, dtypes,
+            constraints and recordings.
     """
     if isinstance(network, Network):
         if input_shape is not None:

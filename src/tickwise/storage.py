@@ -22,7 +22,16 @@ _READABLE_VERSIONS = ("1", FORMAT_VERSION)
 
 
 def save_network(network: Network, path: str | os.PathLike[str]) -> None:
-    """Write the populations, projections, readouts and recordings. Of your own models, only data is kept."""
+    """Write a network whole, as one safetensors file that holds no code.
+
+    It has the populations with their attributes, the edges as they were drawn, the readouts and the
+    recordings, but no stimuli. Its metadata are `format`, `version` (2), `outline` (JSON) and `sha256`, which
+    covers the outline and the arrays. It replaces only a saved network, and only once it is whole.
+
+    Args:
+        network: For a `NetworkModule`, pass its `to_network()`.
+        path: The file.
+    """
     if not isinstance(network, Network):
         raise InputError(f"save_network takes a Network; for a module, pass to_network(): {network!r:.60}")
     outline, arrays = describe(network)
@@ -47,7 +56,13 @@ def load_network(
     cell_models: Collection[CellModel] = (),
     synapse_models: Collection[SynapseModel] = (),
 ) -> Network:
-    """Read what `save_network` wrote. The two lists have your own models that the network uses."""
+    """Read what `save_network` wrote.
+
+    Args:
+        path: The file, of version 2, or of version 1, which has no attributes.
+        cell_models: Your own cell models that the network uses. They are matched by name.
+        synapse_models: The same for your own synapse models.
+    """
     if not (
         isinstance(cell_models, Collection) and all(isinstance(model, CellModel) for model in cell_models)
     ):

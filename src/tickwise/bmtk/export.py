@@ -56,10 +56,40 @@ def write_sonata(
     simulator: str | None = None,
     training: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Write nodes, edges and inputs, and return the path of a config that runs them as `simulate` would.
+    """Write a network's nodes, edges and inputs, and a config that runs them to the digest of `simulate`.
 
-    The duration is by default a second. `simulator` is "PointNet" or "DPointNet". By default it is
-    DPointNet where that holds the network exactly. `training` is a section for a DPointNet config.
+    Readouts, recordings, `sign` and a projection's `dtype` are not written; `save_network` keeps them. No
+    file takes its name until all are whole, and one is replaced only if Tickwise wrote it and it is
+    unchanged. `docs/reference/export.md` says which networks BMTK can run.
+
+    Each group of cells, `pop_name` and `ei` gets a node type. Values that differ between its cells are lists
+    in its parameter file; for DPointNet, each set of parameters is a type. Attributes become columns, in
+    which the texts `NULL` and `none` come back as missing. `model_type`, `model_template`, `model_processing`
+    and `dynamics_params` are made anew, and so is `node_type_id` if a type has to be split.
+
+    Each projection that has edges gets a file, with its rounded start weights, and an edge type for each
+    receptor and row of the basis. Synapse parameters that differ between edges are `dynamics_params`
+    datasets. `tau_minus` goes to the files of NEST's cells, if all synapses onto them agree on it.
+
+    Args:
+        network: Its populations may have no `dtype` but the run's, and no name may hold `/` or `$`. An
+            attribute is refused if it is spelt nearly like a SONATA column, or contradicts the cell parameter
+            of its name: put `_` in front of it.
+        folder: Where to write it.
+        duration_ms: The default is a second.
+        inputs: They become spike files of the first trial. A `Poisson` or `Bernoulli` with one rate, a
+            `stream` named `POPULATION/NAME` and no other option becomes a random input of the config, which
+            BMTK's PointNet does not have.
+        dtype: As for `simulate`.
+        seed: As for `simulate`.
+        simulator: `"PointNet"` or `"DPointNet"`. The default is DPointNet where that is exact. It holds one
+            group of `glif3` cells with the default `v_init` and `input_gain`, and input edges without delay.
+            Its weights are ours times `V_th − E_L`, and the way back can change a last bit. Asking for it, or
+            for `training`, accepts that.
+        training: A section to put in a DPointNet config.
+
+    Returns:
+        The config's path.
     """
     if not isinstance(network, Network) or not network.n_cells:
         raise InputError(

@@ -38,8 +38,11 @@ def load(
 ) -> Job:
     """Read a PointNet or DPointNet config. Edges stay in their files, and are checked when they are read.
 
-    `plugins` are Python files that are run first, to register the functions that the model names.
-    `duration_ms` replaces `run.tstop`, or the length of each inference.
+    Args:
+        config_path: The config, as `docs/reference/sonata.md` describes it.
+        plugins: Python files that are run first, to register the functions and models that the config names.
+            What they register holds for this load alone.
+        duration_ms: Replaces `run.tstop`, or the length of each inference.
     """
     if duration_ms is not None and not (isinstance(duration_ms, Real) and duration_ms > 0):
         raise InputError(f"--duration-ms is {duration_ms!r}; it must be above 0")

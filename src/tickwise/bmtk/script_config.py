@@ -35,7 +35,11 @@ def _key(section: str, name: str, default: Any = None) -> Any:
 
 
 class Config(dict[str, Any]):
-    """A config with its variables expanded and its includes merged, from `from_json` or `from_dict`."""
+    """A config as a dict to edit, with its variables expanded and its includes merged.
+
+    `config.run`, `.tstop`, `.output_dir` and the like are the same things as the keys. As in BMTK, relative
+    paths start at the working folder if the network is found from there, and otherwise at the config's.
+    """
 
     run, inputs, reports, output = map(_section, ("run", "inputs", "reports", "output"))
     components, networks = map(_section, ("components", "networks"))
@@ -61,7 +65,7 @@ class Config(dict[str, Any]):
 
     @classmethod
     def from_json(cls, config_file: str | os.PathLike[str], validate: bool = False, **variables: Any) -> Self:
-        """The keywords fill `${name}`."""
+        """Read a file. The keywords fill `${name}`."""
         path = Path(os.path.abspath(os.path.expanduser(config_file)))
         with recording_reads() as read:
             config = cls({}, ConfigFiles.read(path, variables=_plain(variables)))
@@ -70,6 +74,7 @@ class Config(dict[str, Any]):
 
     @classmethod
     def from_dict(cls, config_dict: Mapping[str, Any], validate: bool = False, **variables: Any) -> Self:
+        """Take a dict. The keywords fill `${name}`."""
         path = Path(os.path.abspath(config_dict.get("config_path", "sonata_config.json")))
         return cls({}, ConfigFiles.read(path, _plain(config_dict), _plain(variables)))
 

@@ -1,4 +1,13 @@
-"""Neuron models. Call one with its parameters, such as `iaf_psc_exp(tau_m=20.0)`."""
+"""Neuron models. Call one with its parameters, such as `iaf_psc_exp(tau_m=20.0)`.
+
+A number may be one value, one for each cell, or an initialiser of `tickwise.network`. A list, such as
+`tau_syn`, may be one list, whose members may be initialisers, or one list for each cell. A flag holds for the
+whole group. An unknown name or an unusable value is an error.
+
+Parameters have the peer's names. NEST's and DPointNet's cells are in ms, mV, pA, pF and nS. As in NEST,
+voltages are absolute: setting `E_L` moves no other default. `docs/reference/cells.md` has the equations and
+the states.
+"""
 
 from tickwise.cells import ops, surrogates
 from tickwise.cells.adaptive import adlif, alif

@@ -48,6 +48,15 @@ _DEFAULTS = {"beta": 0.9, "rho": 0.95, "threshold": 1.0, "bias": 0.0}
 _BOUNDS = {"beta": (0.0, 1.0), "rho": (0.0, 1.0)}
 
 alif = CellModel("alif", _DEFAULTS | {"b": 0.2}, _derive_alif, arctangent(), _BOUNDS)
+"""`leaky` with a threshold that each spike raises by `b`. A tick keeps the share `rho` of the rise."""
+
 adlif = CellModel(
     "adlif", _DEFAULTS | {"a": 0.0, "b": 1.0}, _derive_adlif, arctangent(), _BOUNDS | {"a": (-1.0, 1.0)}
 )
+"""A leaky cell with an adaptation current, without units. `beta`, `threshold` and `bias` are `leaky`'s.
+
+Args:
+    rho: The share of the adaptation that a tick keeps.
+    a: Its coupling to `v`, from -1 to 1. The cell grows without bound once `-a` exceeds `1 - rho`.
+    b: Its jump at a spike.
+"""

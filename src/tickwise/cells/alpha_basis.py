@@ -45,10 +45,18 @@ def fit_basis(
     fewest: int = 4,
     most: int = 5,
 ) -> BasisFit:
-    """Fit rows of (fast τ in ms, slow τ in ms, slow amplitude) by least squares.
+    """Fit double-alpha synapses by least squares, as sums of a few shared alpha functions.
 
-    Without `tau_ms`, choose the time constants too: the fewest whose worst error is within `tolerance`,
-    or else `most` of them. Kinetics that have no more than `fewest` time constants are matched exactly.
+    Args:
+        kinetics: A row for each class of synapse: the fast τ in ms, the slow τ, and the slow amplitude.
+        tau_ms: The bases' time constants. By default they are fitted too.
+        tolerance: The fewest bases whose worst error is within this are taken, or else `most` of them.
+        fewest: Kinetics that have no more time constants than this are matched exactly.
+        most: Up to 6.
+
+    Returns:
+        The `tau_ms`, for the `tau_basis` of `glif3`; the `weights`, [class, basis], for a projection's
+            `basis`; and the `errors`, each class's RMS error relative to its waveform.
     """
     rows = np.asarray(kinetics, np.float64)
     if rows.ndim != 2 or rows.shape[1] != 3 or not 0 < len(rows) <= MAX_CLASSES:

@@ -36,13 +36,26 @@ def cell_model(
 ) -> Callable[[Step], CellModel]:
     """Turn `step(p, s, i) -> (new state, spike)` into a model that every engine runs and differentiates.
 
-    `parameters` has the defaults: numbers, lists of numbers, or flags. `state` has the start values: a float,
-    an int for a counter, or the name of a parameter. `p` holds the parameters and `dt_ms`, `s` the state, and
-    `i` the injected `current` and the list `ports`, with the tick's summed input to each. With
-    `ports_by_sign`, the first of two ports takes the positive weights, and the second the negative ones.
+    `p` holds the parameters and `dt_ms`, and `s` the state. `i` has the injected `current`, and the list
+    `ports`, with the tick's summed weights for each. The function returns a dict of every state, and a spike
+    that is 0 or 1. A state named `v` is also `V_m`. `add_population` traces it, and reports the line at
+    fault. `docs/how-to/own-cell.md` has examples.
 
-    `derivatives(p, s, i)` returns the slopes per ms of some states. The adaptive solver then integrates those
-    over the tick, before `step` sees them, and `after_step(p, s, i)` may set states after each of its steps.
+    Args:
+        parameters: The defaults. A number may later be one for each cell, a list stays a list, and a `bool`
+            is a flag for all cells.
+        state: The start values: a float, the name of a parameter, or an `int` for an int32 counter. So write
+            `0.0` for a voltage.
+        ports: The names of the synaptic inputs.
+        ports_by_sign: With two ports: the first sums the positive weights, and the second the negative ones.
+        surrogate: The slope of a spike, unless training is given another. The default is `fast_sigmoid()`.
+        derivatives: `derivatives(p, s, i)` returns the slopes per ms of some states. The adaptive solver
+            integrates those over the tick, before the step sees them. The step then returns only the states
+            that it changes, and the cell has no gradient.
+        after_step: `after_step(p, s, i)` returns new values for some states after each of the solver's steps,
+            for a reset that cannot wait. Note it in a state, from which the step makes its spike.
+        tolerance: The error that one of the solver's steps may make in a state, in its unit.
+        relative_tolerance: Whether that is multiplied by 1 + |step × slope|, as for NEST's AdEx cells.
     """
     defaults = {name: _default(name, value) for name, value in (parameters or {}).items()}
     for name in [*defaults, *state]:

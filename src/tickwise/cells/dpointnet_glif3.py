@@ -109,3 +109,17 @@ glif3 = CellModel(
     },
     derive_glif3,
 )
+"""DPointNet's cell. Its `v` is 0 at rest and 1 at threshold, so a weight is pA divided by `V_th − E_L`.
+
+The other parameters are those of `glif_psc`.
+
+Args:
+    tau_basis: The time constant of each basis. With several, a projection needs a `basis` of that width.
+    v_init: `v` at the start.
+    input_gain: A factor on all synaptic input.
+    voltage_gradient_kept: The share of the gradient that passes from `v` to the previous `v`.
+    hard_reset: Whether `v` is held at 0 while refractory. Otherwise a spike subtracts 1.
+    detach_reset: Whether the reset passes no gradient to the spike.
+    detach_asc_reset: The same for the jump of the after-spike currents.
+    float32_voltage: Whether `v`, `spiked` and `asc` stay in float32 under a 16-bit dtype.
+"""

@@ -93,3 +93,11 @@ glif3_nest = CellModel(
     },
     _derive,
 )
+"""DPointNet's cell under `dynamics_mode="nest"`: `glif_psc` at level 3, in the units of `glif3`.
+
+Args:
+    hard_reset: Whether the potential is held at `V_reset` while refractory. Otherwise a spike subtracts
+        `V_th − V_reset`.
+    asc_init: The after-spike currents at the start, in pA.
+    soft_reset_gradient: Whether gradients pass through a hard reset as if it subtracted.
+"""

@@ -52,3 +52,11 @@ def _derive(p: Any, dt_ms: float) -> Dynamics:
 _DEFAULTS = {"beta": 0.9, "threshold": 1.0, "bias": 0.0, "v_min": -math.inf, "max_spikes": float(MAX_COUNT)}
 
 leaky_multispike = CellModel("leaky_multispike", _DEFAULTS, _derive, arctangent(), {"beta": (0.0, 1.0)})
+"""`leaky`, firing once for each whole threshold in its membrane, and subtracting them all.
+
+It trains in a `CellLayer`. In a network it has no gradient.
+
+Args:
+    v_min: A floor under the membrane, after the reset.
+    max_spikes: The most spikes in one tick.
+"""

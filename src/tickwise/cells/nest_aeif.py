@@ -137,16 +137,41 @@ def _by_sign(name: str, variable: str, is_alpha: bool) -> CellModel:
 
 
 aeif_cond_alpha = _by_sign("aeif_cond_alpha", "g", is_alpha=True)
+"""NEST's adaptive exponential cell, with the synapses and the other parameters of `iaf_cond_alpha`.
+
+It needs the adaptive solver, has no gradient, and always computes in float64.
+
+Args:
+    V_th: Where the exponential sets in.
+    V_peak: The potential at which it fires.
+    Delta_T: The exponential's slope factor. With 0 there is none, and the cell fires at `V_th`.
+    t_ref: With 0, it may fire up to 16 times in a tick.
+    a: The adaptation's coupling to the potential, in nS.
+    b: Its jump at a spike, in pA.
+    tau_w: Its time constant.
+    w: Its value at the start.
+    gsl_error_tol: The solver's tolerance.
+"""
+
 aeif_cond_exp = _by_sign("aeif_cond_exp", "g", is_alpha=False)
+"""`aeif_cond_alpha` with exponential conductances."""
+
 aeif_psc_alpha = _by_sign("aeif_psc_alpha", "I_syn", is_alpha=True)
+"""`aeif_cond_alpha` with alpha currents. Those named `I_syn` and `dI_syn` are their start values."""
+
 aeif_psc_exp = _by_sign("aeif_psc_exp", "I_syn", is_alpha=False)
+"""`aeif_cond_alpha` with exponential currents, which start at `I_syn_ex` and `I_syn_in`."""
+
 aeif_cond_alpha_multisynapse = CellModel(
     "aeif_cond_alpha_multisynapse",
     _DEFAULTS | {"tau_syn": (2.0,), "E_rev": (0.0,)},
     partial(_derive_receptors, "tau_syn", "tau_syn"),
 )
+"""`aeif_cond_alpha` with a port for each entry of `tau_syn` and `E_rev`. No weight may be negative."""
+
 aeif_cond_beta_multisynapse = CellModel(
     "aeif_cond_beta_multisynapse",
     _DEFAULTS | {"tau_rise": (2.0,), "tau_decay": (20.0,), "E_rev": (0.0,)},
     partial(_derive_receptors, "tau_rise", "tau_decay"),
 )
+"""`aeif_cond_alpha_multisynapse` with conductances that have a `tau_rise` and a `tau_decay`."""

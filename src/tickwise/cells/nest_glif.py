@@ -191,8 +191,32 @@ DEFAULTS: dict[str, Any] = {
 } | dict.fromkeys(LEVEL_FLAGS, False)
 
 glif_psc = CellModel("glif_psc", DEFAULTS | {"tau_syn": (2.0,)}, _derive_single)
+"""NEST's generalised leaky cell, levels 1 to 5, with alpha currents. A weight is the peak in pA.
+
+Three flags pick the level, and any other combination is an error. The other parameters are those of
+`iaf_psc_alpha`.
+
+Args:
+    g: The leak's conductance.
+    asc_init: As in NEST, it has no effect: the after-spike currents start at 0.
+    asc_decay: The rate of each after-spike current, in 1/ms.
+    asc_amps: Its jump at a spike.
+    asc_r: The share of it that a spike keeps.
+    th_spike_add: The threshold's jump at a spike.
+    th_spike_decay: The rate at which that fades, in 1/ms.
+    voltage_reset_fraction: At levels 2, 4 and 5, the share of the potential above rest that a spike keeps.
+    voltage_reset_add: What is added to that.
+    th_voltage_index: The rate at which the potential raises the threshold, in 1/ms.
+    th_voltage_decay: The rate at which that fades.
+    spike_dependent_threshold: True at levels 2, 4 and 5.
+    after_spike_currents: True at levels 3, 4 and 5.
+    adapting_threshold: True at level 5.
+    tau_syn: The time constant of each port. Ports count from 0, and NEST's `receptor_type` from 1.
+"""
+
 glif_psc_double_alpha = CellModel(
     "glif_psc_double_alpha",
     DEFAULTS | {"tau_syn_fast": (2.0,), "tau_syn_slow": (6.0,), "amp_slow": (0.3,)},
     _derive_double,
 )
+"""`glif_psc` with a fast and a slow alpha current at each port. The slow one gets `amp_slow` × the weight."""

@@ -45,3 +45,7 @@ def _derive(p: Any, dt_ms: float) -> Dynamics:
 _DEFAULTS = {"g_m" if name == "g" else name: value for name, value in nest_glif.DEFAULTS.items()}
 
 glif_cond = CellModel("glif_cond", _DEFAULTS | {"tau_syn": (0.2, 2.0), "E_rev": (0.0, -85.0)}, _derive)
+"""`glif_psc` with an alpha conductance for each entry of `tau_syn` and `E_rev`, and the leak `g_m`.
+
+Weights are in nS. It needs the adaptive solver, and so has no gradient.
+"""

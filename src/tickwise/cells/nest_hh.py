@@ -102,3 +102,13 @@ _DEFAULTS = {
 hh_psc_alpha = CellModel(
     "hh_psc_alpha", _DEFAULTS | _GATES, _derive, bounds=dict.fromkeys(_GATES, (0.0, 1.0))
 )
+"""NEST's Hodgkin-Huxley cell, with the synapses of `iaf_psc_alpha`.
+
+It needs the adaptive solver, and so has no gradient.
+
+Args:
+    t_ref: It only suspends the test for a spike. There is no reset.
+    Act_m: The gate `m` at the start. The defaults of all three are at rest for -65 mV, whatever `V_m` is.
+    Inact_h: The same for `h`.
+    Act_n: The same for `n`.
+"""

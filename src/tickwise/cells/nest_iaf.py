@@ -130,15 +130,42 @@ _DEFAULTS: dict[str, Any] = {
 _SYNAPSES = {"tau_syn_ex": 2.0, "tau_syn_in": 2.0}
 
 iaf_psc_alpha = CellModel("iaf_psc_alpha", _DEFAULTS | _SYNAPSES | {"V_min": -math.inf}, _derive_alpha)
+"""NEST's leaky cell with alpha currents. A weight is the peak in pA, and its sign picks the port.
+
+Args:
+    C_m: The capacitance.
+    tau_m: The membrane's time constant.
+    E_L: The resting potential.
+    V_m: The potential at the start.
+    V_reset: The potential after a spike.
+    V_th: The threshold.
+    t_ref: The refractory time, which is rounded up to ticks.
+    I_e: A constant current.
+    tau_syn_ex: The time constant of positive weights.
+    tau_syn_in: That of negative weights.
+    V_min: A floor under the potential.
+"""
+
 iaf_psc_exp = CellModel("iaf_psc_exp", _DEFAULTS | _SYNAPSES | {"delta": 0.0}, _derive_exp)
+"""`iaf_psc_alpha` with exponential currents. `delta` must be 0: there is no stochastic threshold."""
+
 iaf_psc_delta = CellModel(
     "iaf_psc_delta", _DEFAULTS | {"V_min": -math.inf, "refractory_input": False}, _derive_delta
 )
+"""The membrane of `iaf_psc_alpha` with one port, whose weights are jumps in mV.
+
+Args:
+    refractory_input: Whether input to a refractory cell is kept for its first free tick, or dropped.
+"""
+
 iaf_psc_alpha_multisynapse = CellModel(
     "iaf_psc_alpha_multisynapse",
     _DEFAULTS | {"tau_syn": (2.0,), "V_min": -math.inf},
     partial(_derive_multisynapse, True),
 )
+"""`iaf_psc_alpha` with a port for each entry of `tau_syn`, whatever the weight's sign."""
+
 iaf_psc_exp_multisynapse = CellModel(
     "iaf_psc_exp_multisynapse", _DEFAULTS | {"tau_syn": (2.0,)}, partial(_derive_multisynapse, False)
 )
+"""`iaf_psc_exp` with a port for each entry of `tau_syn`, whatever the weight's sign."""

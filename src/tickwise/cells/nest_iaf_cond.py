@@ -73,4 +73,17 @@ _DEFAULTS = {
 }
 
 iaf_cond_exp = CellModel("iaf_cond_exp", _DEFAULTS, partial(_derive, False))
+"""NEST's leaky cell with exponential conductances. A weight is in nS, and its sign picks the port.
+
+It needs the adaptive solver, and so has no gradient. The other parameters are those of `iaf_psc_alpha`.
+
+Args:
+    g_L: The leak's conductance.
+    E_ex: The reversal potential of positive weights.
+    E_in: That of negative weights.
+    g_ex: The excitatory conductance at the start.
+    g_in: The inhibitory one.
+"""
+
 iaf_cond_alpha = CellModel("iaf_cond_alpha", _DEFAULTS | {"dg_ex": 0.0, "dg_in": 0.0}, partial(_derive, True))
+"""`iaf_cond_exp` with alpha conductances. `dg_ex` and `dg_in` are their `rise` at the start."""

@@ -58,3 +58,13 @@ _DEFAULTS = {
 }
 
 izhikevich = CellModel("izhikevich", _DEFAULTS, _derive)
+"""NEST's Izhikevich cell, with one port, whose weights are jumps in mV.
+
+Args:
+    a: The rate of the recovery variable `u`.
+    b: Its coupling to the potential.
+    c: The potential after a spike.
+    d: The jump of `u` at a spike.
+    U_m: `u` at the start.
+    consistent_integration: Forward Euler or, if false, two half steps of the potential and then one of `u`.
+"""

@@ -72,3 +72,11 @@ _DEFAULTS = {
 }
 
 mat2_psc_exp = CellModel("mat2_psc_exp", _DEFAULTS, _derive)
+"""The membrane of `iaf_psc_exp`, never reset, under a threshold that adapts on two time scales.
+
+Args:
+    omega: The threshold at rest.
+    tau_1: The time constant of the threshold's first part. `tau_2` is that of the second, and so on.
+    alpha_1: Its jump at a spike.
+    V_th_alpha_1: Its value at the start.
+"""

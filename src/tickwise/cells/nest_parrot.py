@@ -19,3 +19,7 @@ def _derive(p: Any, dt_ms: float) -> Dynamics:
 
 
 parrot_neuron = CellModel("parrot_neuron", {}, _derive)
+"""Fires as often in a tick as spikes reach its port `"repeated"`, up to 255, whatever their weights.
+
+Its second port, `"ignored"`, does nothing. It has no gradient.
+"""

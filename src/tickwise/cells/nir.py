@@ -35,3 +35,7 @@ nir_neuron = CellModel(
     arctangent(),
     {"alpha": (0.0, 1.0), "beta": (0.0, 1.0)},
 )
+"""The cell into which `read_nir` turns nodes that reset to `v_reset`, or do not spike.
+
+It is `synaptic` with a reset to `v_reset` and a leak toward `v_leak`. By default it never fires.
+"""

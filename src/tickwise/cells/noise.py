@@ -65,7 +65,15 @@ def uniform() -> Value:
 
 
 def normal() -> Value:
-    """Draw a number of mean 0 and variance 1, anew for each call, cell, tick and trial."""
+    """Draw a number of mean 0 and variance 1, anew for each call, cell, tick and trial.
+
+    Like `uniform`, it is drawn in float64 and rounded to the compute dtype, and gradients treat it as a
+    constant. The cell gains the states `noise_key` and `noise_tick`, which digests leave out. In PyTorch,
+    `torch.manual_seed` repeats the numbers.
+
+    `derivatives` and `after_step` cannot draw: draw in the step, and keep the number in a state.
+    `to_stablehlo` refuses a cell that draws.
+    """
     draws = _draws()
     return ops.cast(random.normals_from(*draws.pair())[0], draws.dtype)
 

@@ -44,3 +44,4 @@ leaky_readout = CellModel(
     _derive,
     fast_sigmoid(gain=5.0, width=0.2),
 )
+"""A leaky integrator, whose state `v` serves as an output. It fires only if it is given a `threshold`."""

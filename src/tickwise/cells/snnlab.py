@@ -172,6 +172,37 @@ def _model(name: str, **own_defaults: float) -> CellModel:
     )
 
 
-cuba_lif, cuba_alif, cuba_adex = _model("cuba_lif"), _model("cuba_alif"), _model("cuba_adex")
+cuba_lif = _model("cuba_lif")
+"""snnlab's leaky cell with exponential currents. Weights, and a current from PyTorch, are in nA.
+
+Args:
+    initial_voltage_mv: Unless it is given, it is `resting_mv`.
+    refractory_ms: A multiple of `dt_ms`.
+    voltage_grad_dampen: It divides the gradient of a tick's change in voltage, and changes no simulation.
+    tau_syn_ms: The time constant of each port. The first port that excites is also named `"excitatory"`, and
+        the first that does not `"inhibitory"`.
+    port_signs: Whether each port adds its current or subtracts it.
+"""
+
+cuba_alif = _model("cuba_alif")
+"""`cuba_lif` with a threshold that rises by `adaptation_increment_mv` at each spike, and falls back."""
+
+cuba_adex = _model("cuba_adex")
+"""`cuba_lif` with an exponential term and an adaptation current.
+
+Args:
+    threshold_mv: Where the exponential sets in.
+    delta_t_mv: Its slope factor.
+    spike_mv: The potential at which the cell fires.
+    a_us: The adaptation's coupling to the potential.
+    b_na: Its jump at a spike.
+"""
+
 coba_lif = _model("coba_lif", refractory_ms=3.0, voltage_grad_dampen=80.0)
-coba_alif, coba_adex = _model("coba_alif"), _model("coba_adex")
+"""`cuba_lif` with conductances. Weights are in µS, and each port has its `reversal_mv`."""
+
+coba_alif = _model("coba_alif")
+"""`cuba_alif` with the conductances of `coba_lif`."""
+
+coba_adex = _model("coba_adex")
+"""`cuba_adex` with the conductances of `coba_lif`."""

@@ -65,6 +65,17 @@ _DEFAULTS = {"beta": 0.9, "threshold": 1.0, "bias": 0.0, "reset_to_zero": False,
 _SHARE = (0.0, 1.0)
 
 leaky = CellModel("leaky", _DEFAULTS, _derive_leaky, arctangent(), {"beta": _SHARE})
+"""snnTorch's `Leaky`. It has one port and no units, and ignores `dt_ms`.
+
+Args:
+    beta: The share of the membrane `v` that a tick keeps, from 0 to 1.
+    threshold: It fires where `v` is above this.
+    bias: Added to the input in every tick.
+    reset_to_zero: Whether a spike clears `v`, or subtracts the threshold.
+    reset_delay: Whether the reset waits for the next tick.
+"""
+
 synaptic = CellModel(
     "synaptic", {"alpha": 0.8} | _DEFAULTS, _derive_synaptic, arctangent(), {"alpha": _SHARE, "beta": _SHARE}
 )
+"""snnTorch's `Synaptic`: `leaky` behind a current of which a tick keeps the share `alpha`."""

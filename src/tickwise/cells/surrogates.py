@@ -1,6 +1,8 @@
 """Slopes that stand in for the derivative of a spike.
 
-Each is a function of x, the distance above threshold in the cell's `spike` unit, and is `gain` at x = 0.
+Each is a function of x, the distance above threshold, and is `gain` at x = 0. x is in mV for snnlab's cells,
+and has no unit for snnTorch's. It is a share of reset to threshold for the `iaf` cells, and of rest to
+threshold for `glif3`. Any function of x that is written with `tickwise.cells.ops` serves too.
 """
 
 import math
@@ -16,7 +18,7 @@ Surrogate = Callable[[Value], Value]
 
 
 def triangular(gain: float = 1.0, width: float = 1.0) -> Surrogate:
-    """gain·max(0, 1 − |x|/width)"""
+    """gain·max(0, 1 − |x|/width), the default of NEST's and DPointNet's cells."""
     return _scaled(gain, width, _triangle)
 
 
@@ -26,12 +28,18 @@ def gaussian(gain: float = 1.0, width: float = 0.5) -> Surrogate:
 
 
 def fast_sigmoid(gain: float = 1.0, width: float = 1.0) -> Surrogate:
-    """gain/(1 + |x|/width)²"""
+    """gain/(1 + |x|/width)², the default of snnlab's cells and of your own.
+
+    snnlab's slope `k` is the gain `k` and the width `1/k`. `leaky_readout` has `k` = 5.
+    """
     return _scaled(gain, width, _inverse_square)
 
 
 def arctangent(gain: float = 1.0, width: float = 1 / math.pi) -> Surrogate:
-    """gain/(1 + (x/width)²)"""
+    """gain/(1 + (x/width)²), which is snnTorch's default.
+
+    It is that of `leaky`, `synaptic`, `alif`, `adlif`, `leaky_multispike` and `nir_neuron`.
+    """
     return _scaled(gain, width, _lorentzian)
 
 

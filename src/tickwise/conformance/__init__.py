@@ -1,4 +1,9 @@
-"""Prove that two runs agree, or show the first place where they part."""
+"""Prove that two runs agree, or show the first place where they part.
+
+Every result is frozen, and has `passed` and `to_dict()`, which is valid JSON with None for what is unknown or
+not finite. All but the survey have `require_passed()`, which raises a `ConformanceError`.
+`docs/reference/conformance.md` describes the comparisons.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

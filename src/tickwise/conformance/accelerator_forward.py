@@ -29,6 +29,13 @@ ATOL = RTOL = 1e-6
 
 @dataclass(frozen=True)
 class ForwardAcceleratorResult:
+    """What `run_forward_accelerator_check` returns, under snnlab's names. Both reports allow 1e-6.
+
+    Attributes:
+        snnlang_reproducibility: Two runs on the device.
+        legacy_graph_parity: The reference engine, against the run on the device.
+    """
+
     device: str
     snnlang_reproducibility: ConformanceReport
     legacy_graph_parity: ConformanceReport
@@ -52,7 +59,12 @@ class ForwardAcceleratorResult:
 
 
 def run_forward_accelerator_check(device: str) -> ForwardAcceleratorResult:
-    """Run the fixture in fresh processes: twice on `cpu`, `cuda` or `mps`, and on the reference engine."""
+    """Run snnlab's forward check, on a small PING network in float32, in three fresh processes.
+
+    Args:
+        device: `"cpu"`, `"cuda"` or `"mps"`. The last two have never run on their hardware. One that is
+            unknown or unavailable is an `InputError`.
+    """
     device = str(device)
     kind = _available_kind(device)
     on_device = partial(_on_tensors, kind) if kind == "mps" else partial(forward_fields, kind)

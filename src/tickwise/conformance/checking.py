@@ -38,10 +38,23 @@ def check(
     progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> CheckResult:
-    """Check a config, a loaded job, a ready model or a `Network`. `options` are keywords of `simulate`.
+    """Run a model in many ways, each in a fresh process, and compare their bits. It writes no outputs.
 
-    A model's own length and batch are shortened, unless they are given or `full` is set. `only` picks kinds
-    of comparison. `timeout_s` is for each process. `progress` is told what is about to run.
+    Your own cells, edge functions and stimuli reach those processes by cloudpickle, through a pipe, also from
+    a script or a notebook. So they cannot hold an open file, a lock or a generator.
+
+    Args:
+        model: A config's path, a `Job`, a ready model or a `Network`.
+        duration_ms: The length of a trial. By default it is the model's, shortened for the reference engine.
+        training: A `Training` to check too.
+        engine: That of the baseline.
+        threads: Those of the baseline.
+        only: Some of the kinds `repeat`, `reference`, `threads`, `routes`, `devices`, `ranks`, `batch`,
+            `recording`, `checkpoint` and `recomputation`.
+        full: Whether to shorten nothing. A length or a batch size that you give is never shortened.
+        timeout_s: The seconds for each process; by default 900.
+        progress: Called with what is about to run.
+        **options: `inputs`, `clamps`, `batch_size`, `first_trial`, `seed` and `dtype`, as for `simulate`.
     """
     known = variants.SIMULATION_KINDS | variants.TRAINING_KINDS
     kinds = list(known) if only is None else [only] if isinstance(only, str) else list(only)

@@ -36,7 +36,15 @@ class Comparison:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`runs` says what was run for each subject. `problems` are why even equal runs would prove nothing."""
+    """What `check` returns.
+
+    Attributes:
+        runs: What was run for each simulation or training.
+        comparisons: Each has its `kind`, `name`, `passed` and `differences`, or an `error` if a run gave
+            nothing.
+        problems: Why even equal runs would prove nothing.
+        notes: What was shortened or left out.
+    """
 
     model: str
     engine: str

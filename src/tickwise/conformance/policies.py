@@ -15,9 +15,12 @@ _TOLERANCES = {"exact": (), "ulps": ("ulps",), "numeric": ("atol", "rtol")}
 
 @dataclass(frozen=True)
 class ComparisonPolicy:
-    """`exact`: the same bits. `ulps`: within so many steps. `numeric`: within atol + rtol × |candidate|.
+    """How closely two arrays must agree. An infinity matches only itself.
 
-    With `equal_nan`, any NaN matches any other. Without it, a NaN passes only `exact`, and with its bits.
+    Args:
+        mode: `"exact"` asks for the same bits, so 0.0 is not −0.0. `"ulps"` allows that many representable
+            values between the two. `"numeric"` allows atol + rtol × |candidate|.
+        equal_nan: Whether any NaN matches any other. Otherwise a NaN passes only `"exact"`, with its bits.
     """
 
     mode: str = "exact"

@@ -60,7 +60,15 @@ class FieldComparison:
 
 @dataclass(frozen=True)
 class ConformanceReport:
-    """Passes if every row does, and at least one value was compared."""
+    """What `compare_conformance_layers` returns. It passes if every row does, and some value was compared.
+
+    Attributes:
+        comparisons: A row for each field of either side. Its `reason` is None, `missing from reference`,
+            `missing from candidate`, `shape mismatch`, `dtype mismatch` or `value mismatch`. `mismatches`
+            counts the values that break the `policy`, and `first_index` is the first. `max_abs_error`,
+            `max_rel_error` (relative to the reference) and `max_ulps` are None where they are not finite. It
+            also has both sides' shapes and dtypes, as `reference_shape`, `candidate_dtype` and so on.
+    """
 
     case_id: str
     comparisons: tuple[FieldComparison, ...]
@@ -97,7 +105,27 @@ def compare_conformance_layers(
     *,
     policies: Mapping[str, Mapping[str, ComparisonPolicy]] | None = None,
 ) -> ConformanceReport:
-    """Compare `{layer: {field: array or tensor}}` twice over. A field with no policy must keep its bits."""
+    """Compare two sets of named arrays. Nothing is broadcast or cast.
+
+    Args:
+        case_id: A name for the report.
+        reference: `{layer: {field: values}}`, of arrays or PyTorch tensors.
+        candidate: The same.
+        policies: `{layer: {field: policy}}`. A field without one must keep its bits.
+
+    Examples:
+        ```python
+        import numpy as np
+
+        from tickwise.conformance import ComparisonPolicy, compare_conformance_layers
+
+        voltage = np.float32([-70.0, -60.0])
+        sides = {"cortex": {"v": voltage}}, {"cortex": {"v": np.nextafter(voltage, np.float32(0))}}
+        assert compare_conformance_layers("nudge", *sides).comparisons[0].max_ulps == 1
+        policies = {"cortex": {"v": ComparisonPolicy("ulps", ulps=1)}}
+        compare_conformance_layers("nudge", *sides, policies=policies).require_passed()
+        ```
+    """
     references, candidates = _by_field(reference, "reference"), _by_field(candidate, "candidate")
     chosen, names = _by_field(policies or {}, "policies"), references.keys() | candidates.keys()
     for (layer, field), policy in chosen.items():

@@ -73,9 +73,14 @@ class DiffResult:
 def diff(
     a: PathLike, b: PathLike, *, dt_ms: float | None = None, replay: bool = True, plot: PathLike | None = None
 ) -> DiffResult:
-    """Find where two run folders, spike files or reports first differ. `plot` names a picture to write.
+    """Find where two runs first differ.
 
-    `dt_ms` is for files that come without run.json. Two runs of Tickwise are replayed to compare their state.
+    Args:
+        a: A run's folder, or a SONATA spike file or report from any simulator.
+        b: The same.
+        dt_ms: For files that come without `run.json`. The default is the coarsest grid that holds all times.
+        replay: Whether two runs of Tickwise are run again, to find the first state that differs.
+        plot: A picture to write, of both rasters around the first spike that differs.
     """
     if dt_ms is not None and not 0 < dt_ms < math.inf:
         raise InputError(f"dt is {dt_ms} ms; it must be above zero")

@@ -49,6 +49,15 @@ class Drift:
 
 @dataclass(frozen=True)
 class DtypeSurvey:
+    """What `survey_dtypes` returns.
+
+    Attributes:
+        rows: One for each `population` and `dtype`, against float64: `first_spike_tick`, at which spikes
+            part, `same_tick_share`, `count_error`, `rate_hz` and `float64_rate_hz`. `voltage_error_mv` is the
+            largest before any spikes part, which is rounding alone, and `voltage_rms_error_mv` is over the
+            whole run. `error` says why there are no figures.
+    """
+
     model: str
     rows: tuple[Drift, ...]
     problems: tuple[str, ...]

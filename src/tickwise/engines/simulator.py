@@ -49,13 +49,17 @@ Parameters = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True, eq=False)
 class RunGradients:
-    """What `Simulator.backward` gives. Those of weights and parameters are summed over the trials."""
+    """What `Simulator.backward` returns. Those of weights and parameters are summed over the trials.
 
-    # float64, by projection, in the order of its edges.
+    Attributes:
+        weights: float64, for every projection, in the order of its edges.
+        parameters: float64, by population and name, in the shapes of the parameters.
+        currents: [trial, tick, cell], for each population that was given currents.
+        state: That of the start state.
+    """
+
     weights: dict[str, np.ndarray]
-    # float64, by population and name, in the shapes of the parameters.
     parameters: dict[str, dict[str, np.ndarray]]
-    # [trial, tick, cell], for each population that was given currents.
     currents: dict[str, np.ndarray]
     state: StateGradient
 
@@ -73,11 +77,23 @@ class _Tape:
 
 
 class Simulator:
-    """Owns a network's plan and kernels, which it makes at its first run. No run changes a later one.
+    """A network that is planned and compiled once, for a sweep, a closed loop, or gradients.
 
-    `engine`, `threads` and `route` change the speed, and never a bit of a result. Threads that call one
-    Simulator take turns. Inside `mpi_ranks`, the ranks share the cells, and each gets the whole result.
-    `surrogate` replaces the cell models' slopes of a spike in `backward`: one for all, or some by population.
+    Its results have the bits of `simulate`'s, and `dtype`, `engine`, `threads` and `route` mean the same. No
+    run changes a later one, not even one that fails. Threads that call one Simulator take turns. Under MPI,
+    make and run it inside one `mpi_ranks` block.
+
+    The first run makes the plan. Another is made when a batch goes from fewer trials than threads to more, or
+    back, and when a run is so long that it pays to leave out the channels that no edge reaches.
+
+    Up to 2^24 edges are read once, and then held in about 9 bytes each. More are read twice, and again for
+    each further plan, when `weights` are first given, and to go back to a projection's own. Beside
+    `simulate`'s memory, an edge takes up to 8 bytes, and 16 more once `weights` have been given.
+
+    Args:
+        network: It is kept as it is now.
+        surrogate: Replaces the cell models' slopes of a spike in `backward`: one of
+            `tickwise.cells.surrogates` for all, or some by population.
     """
 
     # Any weight that a caller can give fits this, so that none needs another plan.
@@ -123,10 +139,24 @@ class Simulator:
         parameters: Parameters | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """Run as `simulate` does, and take its keywords for stimuli, recordings, trials and state.
+        """Run with other weights or parameters. The result is that of a network built with them.
 
-        `weights`, by projection and in the order of its edges, and `parameters`, by population and name,
-        hold for this run only. The result is that of a network built with them.
+        Such a run sorts and compiles nothing, unless it changes more than values: a flag, the length of a
+        list, a time constant that changes the dtype, or a sign that moves a weight to the other port. Those
+        get a second plan, of which the latest is kept. Ports that were chosen by name stay as built.
+
+        A result's state stays in the engine's form until you look into it, so passing it to the next run
+        costs little.
+
+        Args:
+            duration_ms: A multiple of the network's `dt_ms`.
+            weights: By projection, a weight for each edge in their order, or [source, target] if it is dense.
+                They hold for this run only.
+            parameters: By population and name, one value or one for each row, for this run only. Every group
+                must have the parameter.
+            **options: `inputs`, `clamps`, `recordings`, `plasticity`, `batch_size`, `first_trial`, `seed`,
+                `state` and `progress`, as for `simulate`. In place of clamps, `currents` has
+                [trial, tick, cell] by population, in the cell model's unit.
         """
         with self._turn():
             started, ranks = time.perf_counter(), self._ranks
@@ -161,7 +191,13 @@ class Simulator:
     ) -> Result:
         """Do what `run` does, and keep what `backward` needs for as long as the result is kept.
 
-        `train_parameters` names, by population, those that get gradients. By default all that are given do.
+        The first call makes a plan of its own, and so does one that wants the gradients of other parameters
+        or currents. Under MPI, each rank computes all of the gradients.
+
+        Args:
+            train_parameters: By population, the names of those that get gradients; by default all that are in
+                `parameters`. The same can be trained as in a `NetworkModule`. Without a `state`, `resting_mv`
+                needs a cell that was given its `initial_voltage_mv`, since the start would move with it.
         """
         with self._turn():
             started = time.perf_counter()
@@ -198,7 +234,30 @@ class Simulator:
     ) -> RunGradients:
         """Return a loss's gradients, given its derivatives by the readouts and by the final state.
 
-        `result` is one that `forward` gave. `outputs` go by name, and may be broadcast. Any left out is 0.
+        It needs no PyTorch, and other runs may come between it and its `forward`.
+
+        Args:
+            result: One that this Simulator's `forward` gave.
+            outputs: The derivatives by the readouts, by name. They may be broadcast, and any left out is 0.
+            state: The derivatives by the final state. Given the next piece's `gradients.state`, the gradients
+                of state and currents have the bits of one whole run.
+
+        Examples:
+            ```python
+            from tickwise import Network, Simulator, cells
+            from tickwise.stimuli import Poisson
+
+            network = Network(dt_ms=1.0)
+            network.add_input("in", 50)
+            network.add_population("cells", 10, cells.leaky())
+            network.connect_dense("in", "cells", 0.1)
+            network.add_readout("counts", "cells", over_time="sum")
+
+            simulator, inputs = Simulator(network), {"in": Poisson(50.0)}
+            result = simulator.forward(50.0, inputs=inputs, parameters={"cells": {"beta": 0.8}})
+            gradients = simulator.backward(result, {"counts": 2 * (result.outputs["counts"] - 3.0)})
+            assert gradients.weights["in_to_cells"].any() and gradients.parameters["cells"]["beta"]
+            ```
         """
         with self._turn():
             if not isinstance(result, Result) or (tape := self._tapes.get(result)) is None:

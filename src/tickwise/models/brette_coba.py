@@ -26,7 +26,11 @@ START_RANGES = {"V_m": (-60.0, -50.0), "g_ex": (0.0, 40.0), "g_in": (0.0, 200.0)
 
 
 def coba(n_neurons: int = 4000, *, seed: int = 0) -> Model:
-    """Build the COBA network. It is wired as `cuba` is."""
+    """Build the conductance-based benchmark of Brette et al. 2007, wired as `cuba` is.
+
+    Weights are 6 and 67 nS. Random conductances at the start set off activity that sustains itself at about
+    20 Hz. With under 4,000 cells it may die out.
+    """
     n_neurons = check_size("coba", n_neurons, smallest=100)
     start = {
         name: low + (high - low) * Draws(seed, f"start {name}").uniform(n_neurons)

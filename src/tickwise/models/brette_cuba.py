@@ -34,7 +34,14 @@ CELL = {
 
 
 def cuba(n_neurons: int = 4000, *, seed: int = 0) -> Model:
-    """Build the CUBA network. At any size, four cells in five excite and a cell has 80 inputs on average."""
+    """Build the current-based benchmark of Brette et al. 2007, with the parameters of Brian's version.
+
+    The population `cells` has the classes `E` (80%) and `I`, and delays are one tick. Rest lies above
+    threshold, so it fires at 5 to 6 Hz with no input.
+
+    Args:
+        n_neurons: From 100 to 10 million. Each pair is connected with the probability 80 / `n_neurons`.
+    """
     n_neurons = check_size("cuba", n_neurons, smallest=100)
     start_mv = CELL["V_reset"] + (CELL["V_th"] - CELL["V_reset"]) * Draws(seed, "start").uniform(n_neurons)
     return random_network(

@@ -23,7 +23,15 @@ TOTAL_US = {("drive", "E"): 0.325, ("E", "E"): 0.032, ("E", "I"): 0.3, ("I", "E"
 
 
 def ping(n_neurons: int = 1000, *, seed: int = 0) -> Model:
-    """Build a dense network of `coba_lif` cells that oscillates near 40 Hz. Four cells in five excite."""
+    """Build a dense network of snnlab's PING cells, which oscillates near 40 Hz at every size.
+
+    A volley of `E` (80% of the cells) recruits `I`, whose inhibition silences `E` until it has decayed. Most
+    cells fire once per cycle. `drive` is 100 Poisson sources at 100 Hz, onto `E`. Weights are uniform from 0,
+    and delays between cells are 1 ms.
+
+    Args:
+        n_neurons: From 50 to 20,000.
+    """
     n_neurons = check_size("ping", n_neurons, smallest=50)
     if n_neurons > MAX_NEURONS:
         raise InputError(f"ping has n_neurons {n_neurons:,}; it is dense, so give at most {MAX_NEURONS:,}")

@@ -21,7 +21,20 @@ MAX_NEURONS = 10_000_000
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A network with its inputs. `seed` drew the network, and is also the default seed of a run."""
+    """A ready network with its inputs. For many runs, give both to a `Simulator`.
+
+    Apart from `ping`, a model does not hold its recurrent edges. It draws them again, chunk by chunk,
+    whenever they are read. Normal and log-normal values come from tables of 65,536 quantiles, so a normal
+    value lies within 4.4 standard deviations of its mean.
+
+    Attributes:
+        network: Its populations of cells have the attributes `pop_name` and `ei`.
+        inputs: The stimulus of each input population.
+        classes: Each class of cells, with its `name`, `population`, `rows` and `excitatory`.
+        duration_ms: The default of a run: 1,000, or 300 for `plastic_balanced`.
+        dtype: The default of a run.
+        seed: It drew the network, and is also the default of a run.
+    """
 
     name: str
     network: Network
@@ -44,7 +57,10 @@ class Model:
         return self.experiment.simulate(self.network, **{"dtype": self.dtype, "seed": self.seed, **overrides})
 
     def write(self, folder: str | os.PathLike[str], *, training: Mapping[str, Any] | None = None) -> Path:
-        """Write SONATA files, and return the path of their config. It gets `training` as that section."""
+        """Call `write_sonata` with the model's inputs and defaults, and return the config's path.
+
+        Edges take 22 bytes each, or 26 for `column`: the full microcircuit needs 6.6 GB.
+        """
         # Imported here, since a model that is only simulated should not wait for HDF5 to load.
         from tickwise.bmtk.export import write_sonata
 

@@ -41,9 +41,15 @@ _MOST_IN_DEGREE = 2**20
 
 
 def plastic_balanced(scale: float = 1.0, in_degree: int = 11_250, *, seed: int = 0) -> Model:
-    """Build 11,250 cells times `scale`, of which four in five excite. The edges among those are plastic.
+    """Build the balanced network of Morrison et al. 2007, with the parameters of NEST's `hpc_benchmark`.
 
-    At any scale a cell draws `in_degree` sources, with repeats but never itself. The weights stay the same.
+    The edges within `E` are `stdp_pl_synapse_hom`. Weights are 45.6 pA and −228 pA, delays are 1.5 ms, and
+    each cell has its own Poisson drive.
+
+    Args:
+        scale: From 0.001. It multiplies the 9,000 cells of `E` and the 2,250 of `I`.
+        in_degree: The sources that a cell draws at any scale: four in five from `E`, with repeats but never
+            itself. The weights do not follow it, so the rate does: at 1,125 it is 40 Hz, as in NEST.
     """
     n_cells = sum(SIZES.values())
     if not (isinstance(scale, Real) and 0.001 <= scale <= MAX_NEURONS / n_cells):

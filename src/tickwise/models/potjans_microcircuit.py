@@ -64,10 +64,14 @@ CHUNK_EDGES = 2**17
 
 
 def microcircuit(scale: float = 1.0, *, seed: int = 0) -> Model:
-    """Build the microcircuit with Poisson drive. `scale` multiplies cell numbers and in-degrees.
+    """Build the 1 mm² of cortex of Potjans and Diesmann 2014, as its reference implementation has it.
 
-    A smaller circuit has stronger weights and a constant current, which keep the mean and the variance of
-    each cell's input.
+    The populations are `L23E`, `L23I`, `L4E`, `L4I`, `L5E`, `L5I`, `L6E` and `L6I`. Each has an input, such
+    as `L4E_drive`, with one Poisson source per cell.
+
+    Args:
+        scale: From 0.001 to 1. It multiplies the numbers of cells and the in-degrees. Weights are divided by
+            its square root, and a constant current restores the mean input.
     """
     if not isinstance(scale, Real) or not SMALLEST_SCALE <= scale <= 1:
         raise InputError(f"microcircuit has scale {scale!r}; give a number from {SMALLEST_SCALE} to 1")

@@ -48,7 +48,23 @@ class _Senders:
 
 
 def column(n_neurons: int = 5000, *, seed: int = 0) -> Model:
-    """Build the population `v1`, with its inputs `lgn` and `bkg`. V1's core has 66,658 neurons."""
+    """Build a layered network with the size and structure of the Allen Institute's V1, fitted to no data.
+
+    The population `v1` has 14 classes: `L1Vip`, `L23E`, `L23Pv`, `L23Sst`, `L23Vip`, and `E`, `Pv` and `Sst`
+    in `L4`, `L5` and `L6`. It has the attribute `layer`, and 85% of it is excitatory. The cells lie in a
+    square, 710 µm wide at V1's size, whose opposite sides are joined.
+
+    Recurrent edges have normal offsets of 70 to 120 µm per axis, and log-normal weights. Their delay is 1
+    tick up to 100 µm, 2 up to 220 µm, and 3 beyond. Synapses have four bases, of 1, 2, 4 and 8 ms, and a type
+    for each connected pair of classes.
+
+    Inputs have no delay. `lgn` is Bernoulli sources at 8 Hz, each onto a small patch: 17,400 at V1's size,
+    and at least 200. `bkg` is 100 Poisson sources at 250 Hz, of which each cell has four.
+
+    Args:
+        n_neurons: From 100 to 10 million. V1's core has 66,658. Density and in-degrees do not depend on it: a
+            small column repeats pairs instead of losing edges.
+    """
     n_neurons = check_size("column", n_neurons, smallest=100)
     ends = [round(n_neurons * share) for share in accumulate(cells.share for cells in v1.CLASSES)]
     rows = dict(zip(v1.CLASSES, map(range, [0, *ends], ends), strict=False))

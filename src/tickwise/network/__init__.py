@@ -1,6 +1,8 @@
-"""Networks, recordings and results: plain data, with no kernels and no files.
+"""Initialisers, which draw weights, delays and parameters, and rules, which pick a projection's pairs.
 
-The names here are the initialisers and rules that `connect_dense` and `connect_sparse` take.
+What they draw depends only on the network's `seed` and on the name of the projection or population, and is
+the same on every machine. The random streams are `NAME/pairs`, `NAME/weights`, `NAME/delays` and
+`NAME/parameters/PARAMETER`. Weights are drawn in float32, and parameters in float64.
 """
 
 from tickwise.network.initialisers import FanIn, LogNormal, Normal, Uniform

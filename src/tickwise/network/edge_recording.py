@@ -13,10 +13,14 @@ from tickwise.synapses.model import WEIGHT
 
 @dataclass(frozen=True, eq=False)
 class WeightRecording:
-    """Sample the weights, or another variable, of some edges of a plastic projection (all, by default).
+    """Samples of a plastic projection, as [trial, sample, edge], for the `recordings` of a run.
 
-    `edges` are places in the order of the projection's edges. Samples are [trial, sample, edge], and the
-    interval and the `sink` are those of a `Recording`.
+    The interval and the `sink` are those of a `Recording`.
+
+    Args:
+        projection: Its name.
+        variable: The weight, or a state of the synapse model, such as `"u"`.
+        edges: Places in the order of the projection's edges. The default is all.
     """
 
     projection: str
@@ -33,9 +37,12 @@ class WeightRecording:
 
 @dataclass(frozen=True, eq=False)
 class SentRecording:
-    """Pass on what each presynaptic spike sent over each edge, as NEST's `weight_recorder` has it.
+    """What each presynaptic spike sent over each edge, as NEST's `weight_recorder` has it.
 
-    `sink(trial, ticks, edges, amounts)` gets one stretch after another, sorted by the spike's tick and edge.
+    Args:
+        projection: The name of a plastic projection.
+        sink: Called as `sink(trial, ticks, edges, amounts)` for one stretch after another, sorted by the
+            spike's tick and the edge.
     """
 
     projection: str

@@ -52,6 +52,8 @@ class Initialiser:
 
 @dataclass(frozen=True)
 class Uniform(Initialiser):
+    """Values spread evenly from `low` to `high`."""
+
     low: float
     high: float
 
@@ -64,6 +66,8 @@ class Uniform(Initialiser):
 
 @dataclass(frozen=True)
 class Normal(Initialiser):
+    """Normal values of this `mean`, and of the standard deviation `std`."""
+
     mean: float
     std: float
 
@@ -90,7 +94,7 @@ class LogNormal(Initialiser):
 
 @dataclass(frozen=True)
 class FanIn(Initialiser):
-    """Uniform within ±gain/√(edges per target), as in `torch.nn.Linear`."""
+    """Weights that are uniform within ±gain/√(edges per target), as in `torch.nn.Linear`."""
 
     gain: float = 1.0
 

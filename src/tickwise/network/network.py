@@ -28,9 +28,34 @@ MAX_NODES = 2**30
 
 
 class Network:
-    """Populations and projections on a time grid of `dt_ms`. `seed` fixes what is drawn.
+    """Populations, the projections between them, and what is read out of them.
 
-    Without one it is 0, but a `NetworkModule` then draws the weights anew from PyTorch's generator.
+    An unknown name, an unusable value or an option that would have no effect is an `InputError` that names
+    the population or projection. A network holds up to 2^30 nodes.
+
+    Args:
+        dt_ms: The length of a tick.
+        seed: Fixes what initialisers and rules draw. Without one it is 0, but each `NetworkModule` then draws
+            its weights anew from PyTorch's generator.
+
+    Attributes:
+        populations: Each `Population`, by name.
+        projections: Each projection, by name.
+
+    Examples:
+        ```python
+        from tickwise import Network, cells
+        from tickwise.network import InDegree, LogNormal, Normal, Uniform
+
+        network = Network(dt_ms=0.5, seed=7)
+        network.add_input("in", 10)
+        network.add_population("E", 40, cells.cuba_alif(bias_na=1.0))
+        network.add_population("I", 10, cells.cuba_lif(tau_mem_ms=Uniform(8.0, 12.0)))
+        network.connect_dense("in", "E", 0.1)
+        network.connect_sparse("E", "I", InDegree(8), LogNormal(0.5, 1.0), delay_ms=Normal(1.5, 0.5))
+        network.connect_dense("I", "E", 0.3, port="inhibitory", delay_ms=1.5)
+        assert list(network.projections) == ["in_to_E", "E_to_I", "I_to_E"]
+        ```
     """
 
     def __init__(self, dt_ms: float, *, seed: int | None = None) -> None:
@@ -48,7 +73,7 @@ class Network:
     def add_input(
         self, name: str, nodes: int | ArrayLike, *, attributes: Mapping[str, Any] | None = None
     ) -> Population:
-        """Add spike sources, which a stimulus drives. `nodes` is their number, or their ids."""
+        """Add spike sources, which a stimulus drives. The arguments are those of `add_population`."""
         return self._add_nodes(name, self._node_ids(name, nodes), (), None, attributes)
 
     def add_population(
@@ -60,10 +85,17 @@ class Network:
         dtype: DTypeLike | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> Population:
-        """Add cells of one model or, given pairs of a model and the rows that it takes, of several.
+        """Add cells.
 
-        With a `dtype`, the population computes in it whatever the run's dtype is. `attributes`, a dict or a
-        DataFrame, have one value for all nodes or one for each; cells can be chosen by them.
+        Args:
+            name: What projections, recordings and results call the population.
+            nodes: Their number, or their distinct ids. Calls name a node by its row, its position here. Ids,
+                by default the rows, appear in files and errors, and key the random streams and the digest.
+            cells: A model of `tickwise.cells` with its parameters, such as `iaf_psc_exp(tau_m=20.0)`. For
+                several models, give pairs `(cell, rows)` that together take each row once.
+            dtype: That of its state, its current and its summed input, whatever the run's is.
+            attributes: A dict or a DataFrame of numbers, flags or texts to choose nodes by, such as their
+                layer: one value for all, or one for each row. No attribute changes a result.
         """
         node_ids = self._node_ids(name, nodes)
         if isinstance(cells, str):
@@ -100,12 +132,27 @@ class Network:
         dtype: DTypeLike | None = None,
         synapse: Synapse | None = None,
     ) -> Projection:
-        """Add edges: one chunk, or a function that yields the chunks anew on every call.
+        """Add explicit edges. The same edges give the same bits, whichever call made them.
 
-        Give `n_edges` with a function, to save a pass over it. `basis` is [synapse type, basis].
-        Edges from cells need a delay of a tick or more, unless `same_tick` is set. `sign` is 1 or -1, or one
-        of them or 0 for each source: the side of zero on which the weights stay. `dtype` rounds the weights.
-        `synapse` makes the edges plastic, with a model from `tickwise.synapses`.
+        Args:
+            source: The name of a population.
+            target: The name of a population of cells.
+            edges: One `Edges`, or a function that yields them in chunks, so that a large projection is never
+                in memory twice. It may be called several times, and must give the same edges each time. They
+                are checked when a run first reads them.
+            n_edges: Their number, which saves one call of the function.
+            basis: [synapse type, basis], with up to 16 bases. A spike then adds
+                `weight × basis[synapse_type]` to the port.
+            name: By default `SOURCE_to_TARGET`, with `_2` for a second one.
+            same_tick: Whether edges from cells may have no delay, as those from inputs may. The target then
+                steps after the source within each tick. A cycle of such projections is an error.
+            sign: Dale's law: 1 or -1, or 1, -1 or 0 (free) for each source row. A given weight on the wrong
+                side of zero is an error, a drawn one takes the sign, and training keeps to it. An inhibitory
+                port already subtracts, so projections onto it take 1.
+            dtype: Rounds the weights, to nearest even. Their sum stays exact.
+            synapse: A model of `tickwise.synapses` with its parameters, which makes the edges plastic. They
+                need a delay of a tick or more, and take no `basis`. Those that learn take no `sign` or
+                `dtype`.
         """
         ends = self._ends(source, target, name)
         read = edges if callable(edges) else lambda: [edges]
@@ -130,11 +177,24 @@ class Network:
         name: str | None = None,
         synapse: Synapse | None = None,
     ) -> Projection:
-        """Connect every pair. `weight` and `delay_ms` are one number, an initialiser, or [source, target].
+        """Connect every pair.
 
-        The delay is by default one tick within a population or with a synapse, and otherwise none. Without
-        `self_connections`, the diagonal is held at 0. `sign`, `dtype` and `synapse` are as in `connect`.
-        `source_where` and `target_where` keep to the nodes that meet a condition.
+        `sign`, `dtype`, `name` and `synapse` are those of `connect`. With a condition, or with a `synapse`
+        and no `self_connections`, the projection is a list of edges, and its weights come back as one.
+
+        Args:
+            source: The name of a population.
+            target: The name of a population of cells.
+            weight: In the target model's unit: a number, an initialiser, or an array of [source, target].
+            source_where: A condition, as `Population.rows_where` takes it. Arrays are then over the chosen
+                nodes, but `sign` still has an entry for each row.
+            target_where: The same for the targets.
+            delay_ms: Multiples of `dt_ms`, in the forms of `weight`. Drawn delays go to the nearest tick, and
+                are at least one. The default is one tick within a population or with a `synapse`. Otherwise
+                it is none: the target steps after the source within each tick, and a cycle of such
+                projections is an error.
+            port: The receptor, from 0, or a name such as `"inhibitory"` if the cell has names.
+            self_connections: If false, the diagonal is held at 0.
         """
         ends = self._ends(source, target, name, source_where, target_where)
         if synapse is not None:
@@ -162,9 +222,16 @@ class Network:
         name: str | None = None,
         synapse: Synapse | None = None,
     ) -> Projection:
-        """Connect the pairs that a rule picks, as `connect_dense` does all. Arrays have one value per edge.
+        """Connect the pairs that a rule picks.
 
-        `basis` is [synapse type, basis]. `synapse_type` may be a function of source and target rows.
+        The other arguments are those of `connect_dense`. Arrays have one value for each edge.
+
+        Args:
+            rule: Such as `InDegree` or `Probability`. Under a condition, it picks among the chosen nodes.
+            self_connections: If false, the rule skips them.
+            basis: As for `connect`.
+            synapse_type: The row of `basis`: one for all, one for each edge, or a function of the edges'
+                source and target rows. It is needed if there are several rows.
         """
         ends = self._ends(source, target, name, source_where, target_where)
         if synapse is not None:
@@ -177,7 +244,18 @@ class Network:
     def add_readout(
         self, name: str, population: str, variable: str = SPIKES, *, over_time: str | None = None
     ) -> None:
-        """Add an output that gradients pass through: spikes or a state, or their "sum", "mean" or "last"."""
+        """Add an output that gradients pass through.
+
+        A run has it in `result.outputs`, as float64 [trial, tick, cell], or [trial, cell] if it is reduced. A
+        `NetworkModule` returns it.
+
+        Args:
+            name: Its key among the outputs.
+            population: The cells, all of which are read.
+            variable: `"spikes"`, or a state such as `"v"`.
+            over_time: `"sum"`, `"mean"` or `"last"`, which keep no values per tick. A sum is taken in
+                float64, from the first tick to the last.
+        """
         self._require_free_output(name)
         self.cell_rows(population, None, f"readout {name!r}")
         readout = Readout(population, variable, over_time)
@@ -195,7 +273,7 @@ class Network:
         every_ms: float | None = None,
         every_ticks: int | None = None,
     ) -> None:
-        """Add an output that is only looked at, as a `Recording` that every run makes."""
+        """Add a `Recording` that every run makes, as `result.outputs[name]`. It has no gradient."""
         self._require_free_output(name)
         chosen = self.cell_rows(population, rows, f"recording {name!r}", where)
         interval = Recording(population, every_ticks=every_ticks, every_ms=every_ms).interval_ticks(
@@ -249,10 +327,12 @@ class Network:
 
     @property
     def n_cells(self) -> int:
+        """The number of cells, without the inputs."""
         return sum(population.size for population in self.cell_populations)
 
     @property
     def n_edges(self) -> int:
+        """The number of edges in all projections."""
         return sum(projection.n_edges for projection in self.projections.values())
 
     def _add_nodes(

@@ -25,17 +25,26 @@ class CellGroup:
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Named nodes. Everything inside Tickwise counts them by row; `node_ids` are the names in files."""
+    """Named nodes, as `add_population` and `add_input` return them.
+
+    Attributes:
+        name: Its key in `network.populations`.
+        node_ids: Each row's id.
+        dtype: The compute dtype that was chosen for it, in place of the run's.
+        attributes: A read-only array by row for each name, where a missing value is NaN or `""`.
+            `attributes[name] = values` adds one. A config's populations have every column of the node types
+            and groups that holds one value for each node. A ready model's have `pop_name` and `ei`.
+    """
 
     name: str
     node_ids: np.ndarray
     groups: tuple[CellGroup, ...]
-    # The compute dtype that was chosen for it, in place of the run's.
     dtype: np.dtype | None = None
     attributes: Attributes = field(kw_only=True)
 
     @property
     def size(self) -> int:
+        """The number of nodes."""
         return len(self.node_ids)
 
     @cached_property
@@ -48,7 +57,25 @@ class Population:
         return not self.groups
 
     def rows_where(self, condition: Where | None = None, /, **values: Any) -> np.ndarray:
-        """Return the rows that meet a condition, such as `'layer == "4"'` or `layer="4"`. Some must."""
+        """Return the rows, in order, whose attributes meet a condition.
+
+        Every argument named `where`, `source_where` or `target_where` takes such a condition. It is parsed,
+        and never run as code:
+
+        - `'layer == "4"'` and `'ei != "i"'` test one value. `"4"` and `4` are the same.
+        - `'layer in ["4", "5"]'` and `not in` test several.
+        - `"-50 <= x < 50"` orders numbers, and `"is_core"` tests a flag.
+        - `'layer == "4" and not (x > 0 or node_id ==
+          7)'` joins tests. With parentheses, so do `&`, `|` and `~`.
+        - `{"layer": ["4", "5"], "ei": "e"}` asks for one of the values of every attribute, whatever its name.
+
+        Args:
+            condition: A text or a dict.
+            **values: The entries of such a dict, as in `rows_where(layer="4")`.
+
+        Raises:
+            InputError: If it names an unknown attribute or a text that no node has, or if no node meets it.
+        """
         conditions = [values] if condition is None else [condition, *[values] * bool(values)]
         with naming(f"choosing {' and '.join(f'{part!r:.80}' for part in conditions)} of {self.name!r}"):
             rows = np.flatnonzero(

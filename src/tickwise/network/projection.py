@@ -19,12 +19,17 @@ from tickwise.synapses.model import Synapse
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """A chunk of edges. Each field has one value per edge, or one for all. Pairs may repeat.
+    """A chunk of edges for `Network.connect`. Each field has one value per edge, or one for all.
 
-    `source` and `target` are rows of their populations. `port` counts from 0; cells that choose the port by
-    the sign of the weight take only 0. `synapse_type` is a row of the projection's basis.
-    The delay is `delay_ms` or `delay_ticks`, and by default one tick.
-    The arrays are copied. With `copy=False` they are not, and must never change.
+    Args:
+        source: Rows of the source population. Pairs may repeat.
+        target: Rows of the target population.
+        weight: In the target model's unit.
+        delay_ticks: A spike of tick `t` arrives in tick `t + delay_ticks`. The default is one tick.
+        port: The receptor, from 0. Cells that choose the port by the sign of the weight take only 0.
+        synapse_type: A row of the projection's `basis`.
+        delay_ms: A multiple of `dt_ms`, in place of `delay_ticks`.
+        copy: If false, the arrays are not copied, and must never change.
     """
 
     source: ArrayLike

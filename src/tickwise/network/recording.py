@@ -20,13 +20,21 @@ OVER_TIME = (None, "sum", "mean", "last")
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Sample a variable of some cells (all, by default) at an interval (every tick, by default).
+    """Samples of a variable, for the `recordings` of a run.
 
-    Cells are chosen by `rows` or by a condition `where`, and the interval is `every_ms` or `every_ticks`.
-    `variable` is `V_m`, the membrane potential in mV, or a state of the cell model such as `v` or `psc[0]`.
-    Samples are float64. They are kept in the result, unless a `sink` takes them as the run goes:
-    `sink(trial, first_sample, values[sample, cell])`, where `trial` counts within the batch. Calls for one
-    trial come in order, and no two calls overlap.
+    They are taken at the multiples of the interval, after any reset, so the first is not at time 0. They come
+    back in `result.recordings` as float64 [trial, sample, cell].
+
+    Args:
+        population: The name of a population of cells.
+        variable: `"V_m"`, the membrane potential in mV, or a state of the cell model, such as `"psc[0]"`.
+        rows: The cells, as rows or as a flag for each. The default is all.
+        every_ticks: The interval. The default is one tick.
+        sink: Keeps the samples out of memory. It is called as `sink(trial, first_sample, values)` as the run
+            goes, with `trial` within the batch and `values` as [sample, cell]. Calls for one trial come in
+            order, and no two overlap, but they may come from another thread.
+        where: A condition, as `Population.rows_where` takes it, in place of `rows`.
+        every_ms: A multiple of `dt_ms`, in place of `every_ticks`.
     """
 
     population: str

@@ -28,17 +28,23 @@ class Sampling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Everything that the next tick depends on.
+    """Everything that the next tick depends on. A run returns one, and never changes the one it is given.
 
-    `cells[population][group][variable]` is [trial, cell]. `in_flight[population]` holds the spikes that some
-    edge may still have to deliver. Random inputs need no state: they are a function of `tick`.
-    `origin` outlines the network that made it, so that no other goes on from it by mistake.
+    Resume with the same network, dtype and batch size, and pass the same stimuli, `seed` and `first_trial`
+    again. Ticks count on. Weights and cell parameters may change between two parts.
+
+    Attributes:
+        tick: The next tick. Random inputs need no other state.
+        cells: `cells[population][group][variable]` is [trial, cell], in the order of the group's rows.
+        in_flight: By population, the spikes that some edge may still have to deliver.
+        synapses: The variables and traces of plastic edges, and what they have sent. None is their start.
+        origin: An outline of the network that made it, so that another one refuses it. To carry a state over
+            on purpose, as after a lesion, pass `dataclasses.replace(state, origin=None)`.
     """
 
     tick: int
     cells: Mapping[str, list[dict[str, np.ndarray]]]
     in_flight: Mapping[str, Spikes] = field(default_factory=dict)
-    # That of the plastic projections. None stands for their start.
     synapses: SynapseState | None = None
     origin: Mapping[str, Any] | None = field(default=None, repr=False)
 
@@ -47,9 +53,11 @@ class State:
 class StateGradient:
     """A loss's derivatives by a `State`. What is left out is zero.
 
-    `cells[population][group][variable]` is [trial, cell], for the variables that are floats.
-    `in_flight[population]` is [trial, tick, row], for the spikes of cells, fired or not, in as many of the
-    last ticks as their longest delay. `synapses` is that of Tsodyks edges, as a backward pass gave it.
+    Args:
+        cells: `cells[population][group][variable]` is [trial, cell], for the variables that are floats.
+        in_flight: By population, [trial, tick, row], for the spikes of cells, fired or not, in as many of the
+            last ticks as their longest delay.
+        synapses: That of Tsodyks edges, as a backward pass gave it.
     """
 
     cells: Mapping[str, Sequence[Mapping[str, np.ndarray]]] = field(default_factory=dict)
@@ -68,23 +76,32 @@ class StateGradient:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The outcome of a run. `recordings` are [trial, sample, cell], or None where a sink took the samples."""
+    """What a run returns.
+
+    Attributes:
+        network: The network, with the run's cell parameters and the weights that it was built with.
+        batch_size: The number of trials.
+        ticks: The stretch that it holds. That of a resumed run does not start at 0.
+        spikes: The `PopulationSpikes` of each population of cells.
+        recordings: An array for each of the run's recordings, or None where a sink took the samples.
+        state: The final `State`, from which another run can go on.
+        engine: The engine that ran.
+        seconds: The durations of `compile` (planning and kernels) and `simulate`.
+        outputs: The network's own readouts and recordings, by name.
+        samplings: The `population`, `variable`, `node_ids` and `ticks` of each recording, by its place in
+            `recordings` or its name in `outputs`.
+    """
 
     network: Network
     batch_size: int
-    # The stretch that it holds. That of a resumed run does not start at 0.
     ticks: range
     spikes: Mapping[str, Spikes]
     recordings: Sequence[np.ndarray | None]
     state: State
     engine: str
-    # The durations of `compile` (planning and kernels) and `simulate`.
     seconds: Mapping[str, float]
-    # The network's own readouts and recordings, by name: float64 [trial, tick, cell] or [trial, cell].
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)
-    # By a recording's place in `recordings`, or by its name in `outputs`.
     samplings: Mapping[int | str, Sampling] = field(default_factory=dict)
-    # Makes an input population's spikes again.
     replay: Callable[[str], Spikes] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -122,7 +139,7 @@ class Result:
         return self._named(population, self.replay(population))
 
     def sample_times_ms(self, recording: int | str = 0) -> np.ndarray:
-        """Return the times of a recording's samples, each the end of its tick."""
+        """Return the times of the samples of the recording of this place or name. Each ends its tick."""
         if recording not in self.samplings:
             known = ", ".join(map(repr, self.samplings)) or "none"
             raise InputError(f"this result has no recording {recording!r}; it has {known}")
@@ -130,6 +147,7 @@ class Result:
 
     @property
     def n_spikes(self) -> int:
+        """The number of spikes of all cells and trials."""
         return sum(self.spike_counts().values())
 
     def spike_counts(self) -> Mapping[str, int]:
@@ -143,7 +161,10 @@ class Result:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the spikes and the final state. It depends on names and ids, never on their order."""
+        """SHA-256 of this stretch's spikes, and of the final state of cells and plastic edges.
+
+        It depends on names and ids, never on their order.
+        """
         return self._digest(range(self.batch_size))
 
     def with_digest(self, digest: str) -> "Result":

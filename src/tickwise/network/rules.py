@@ -29,7 +29,10 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class Pairs(Rule):
-    """The given rows, in the given order. Pairs may repeat."""
+    """The given rows, in the given order. Pairs may repeat.
+
+    For a SciPy COO matrix `m`, pass `Pairs(m.row, m.col)`, with `m.data` as the weights.
+    """
 
     source: ArrayLike
     target: ArrayLike
@@ -71,7 +74,12 @@ class OneToOne(Rule):
 
 @dataclass(frozen=True)
 class Probability(Rule):
-    """Each pair with probability `p`: a number, or a function of arrays of source and target rows."""
+    """Each pair with a probability.
+
+    Args:
+        p: A number, or a function `p(source_rows, target_rows)` of arrays, which is asked about every pair.
+            It gets rows of the whole populations, also under a condition.
+    """
 
     p: float | Callable[[np.ndarray, np.ndarray], ArrayLike]
 

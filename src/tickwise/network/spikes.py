@@ -29,11 +29,19 @@ class Spikes:
         return Spikes(self.trial[which], self.tick[which], self.row[which], self.count[which])
 
     def of_trial(self, trial: int) -> "Spikes":
+        """Return those of one trial of the batch."""
         return self.select(slice(*self.trial.searchsorted([trial, trial + 1])))
 
 
 class PopulationSpikes(Spikes):
-    """Spikes that know their population's ids and the length of a tick."""
+    """The spikes of one population, as arrays that are sorted by trial, tick and row. `len` counts them.
+
+    Attributes:
+        trial (np.ndarray): The trial, within the batch.
+        tick (np.ndarray): Tick `t` carries the state from `t·dt` to `(t + 1)·dt`.
+        row (np.ndarray): The node's position in its population.
+        count (np.ndarray): How often an input fired in that tick. A cell that fires twice is listed twice.
+    """
 
     # Outside `vars`, which holds the four columns alone.
     __slots__ = ("_dt_ms", "_ids", "_name")
@@ -54,6 +62,7 @@ class PopulationSpikes(Spikes):
 
     @property
     def node_ids(self) -> np.ndarray:
+        """The id of each spike's node."""
         return self._ids[self.row]
 
     def select(self, which: np.ndarray | slice) -> "PopulationSpikes":
@@ -62,7 +71,7 @@ class PopulationSpikes(Spikes):
         return part
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """Return a row for each spike. A source that fired twice in a tick has two."""
+        """Return `trial`, `time_ms`, `node_id` and `population`, with a row for every single spike."""
         import pandas as pd
 
         columns = {"trial": self.trial, "time_ms": self.times_ms, "node_id": self.node_ids}

@@ -37,12 +37,36 @@ def read_nir(
     v_min: float | None = None,
     step: float | None = None,
 ) -> Network:
-    """Turn a `.nir` file, or a `nir.NIRGraph`, into a network. Each Output becomes a readout.
+    """Turn a NIR graph into a network. It needs the `nir` extra, and no PyTorch.
 
-    NIR stores neither a time step nor a reset rule, so both are needed unless Tickwise wrote the file.
-    snnTorch assumes `dt_ms=0.1`. `reset` is snnTorch's "subtract" or "zero", with its `reset_delay`; Sinabs'
-    "multi", with `v_min` for its `min_v_mem`; or NIR's own "v_reset". `step` is a tick in the unit of the
-    file's time constants, if that is not the second.
+    NIR stores neither a time step nor a reset rule, so `dt_ms` and `reset` are needed unless Tickwise wrote
+    the file. `docs/reference/export.md` has the values for each framework.
+
+    An `Input` takes spike counts, and each neuron node becomes a population that starts at 0. An `Output` is
+    a readout of every tick: spikes, or `v` where there are none. Images are flattened in C order, and a dot
+    in a name becomes `_`. A neuron whose fields are single numbers, or one for each channel, takes its shape
+    from the node before it.
+
+    Matrices, convolutions and pools with no neuron between are multiplied into one projection. A neuron's
+    input gain, such as `r·step/τ`, moves into its weights; one within 2^-22 of 1 counts as 1, so snnTorch's
+    weights keep their bits. A bias goes to the cells, and acts from the first tick. A cycle without a `Delay`
+    takes one tick on the edge that leads back, as seen from the inputs.
+
+    Args:
+        source: A `.nir` file or a `nir.NIRGraph`, with up to 100,000 entries in a file, graphs nested 32
+            deep, and 1,000 paths into a node.
+        dt_ms: The length of a tick.
+        reset: `"subtract"` and `"zero"` are snnTorch's, and give `leaky` or `synaptic` cells. `"multi"` is
+            Sinabs', and gives `leaky_multispike`. `"v_reset"` is NIR's own, gives `nir_neuron`, and alone
+            allows any `v_reset` and `v_leak`.
+        reset_delay: snnTorch's: if false, a spike resets its own tick and not the next. Otherwise a `CubaLIF`
+            that resets to zero drops the next tick's input.
+        v_min: Sinabs' `min_v_mem`.
+        step: One tick in the unit of the file's time constants and delays. By default they are in seconds,
+            and an `IF` or `I` with `r = 1` adds its input whole. It is needed where another tool's file hints
+            at other units: an `IF` or `I` with another `r` below 10; `r = τ / 1e-4` when `dt_ms` is not 0.1;
+            or `r = 1` with `τ ≥ 1`, as Sinabs writes a LIF. With `step=1` that decays as Euler's rule has it,
+            where Sinabs has exp(−1/τ).
     """
     if reset not in (None, *RESET_RULES):
         raise InputError(f"reset is {reset!r:.60}; it must be one of {', '.join(RESET_RULES)}")

@@ -16,11 +16,27 @@ from tickwise.nn.overflow import watched, watched_view
 
 
 class PrecisionBoundary(torch.nn.Module):
-    """Runs `module` in `dtype`: casts floating-point arguments in, and results back out.
+    """Runs a module in another dtype: casts floating-point arguments in, and results back out.
 
-    Results take the dtype of the first floating-point argument, or PyTorch's default if there is none.
-    Parameters and buffers keep their values, and are rounded anew in every call. Without `master_weights`,
-    parameters are converted in place. Those behind another boundary are left to it.
+    Arguments are cast inside tuples, lists and dicts too. Results take the dtype of the first floating-point
+    argument, or PyTorch's default if there is none. Neither `torch.autocast` nor a later `model.float()`
+    changes the dtype inside, and an inner boundary keeps its own dtype and weights.
+
+    Buffers keep their values, and what the module changes in its rounded copy of a buffer or a weight is
+    kept. Trained cell parameters, and the running statistics of batch and instance norms, stay in float32 or
+    wider. A parameter that is shared with a layer outside is converted for both, if it is converted. Lazy
+    layers get their master weights from one extra call in `eval()`, before the first.
+
+    `state_dict` gives `module.weight` for `weight`. `load_state_dict` takes either, so trained layers can be
+    wrapped. The casts show in `torch.export` traces and in `to_stablehlo`, and neighbouring ones are not
+    merged.
+
+    Args:
+        module: Any module. It becomes `.module`.
+        dtype: float64, float32, bfloat16 or float16, as a name or as PyTorch's or NumPy's type.
+        master_weights: Whether parameters keep their dtype, or take the boundary's if that is wider, and are
+            rounded in every call. Otherwise they are converted in place, which is for inference: on float16
+            weights, Adam gives NaN.
     """
 
     def __init__(self, module: torch.nn.Module, dtype: Any, *, master_weights: bool = True) -> None:

@@ -57,6 +57,7 @@ def stage(name: str, *layers: Layer, dtype: Any = None) -> Layer:
 def sequential(in_features: int, *layers: Layer, master_weights: bool = True) -> torch.nn.Sequential:
     """Build `dense` layers, stages and ready modules into a stack whose input has `in_features` values.
 
+    Each layer or `stage` that has a dtype is wrapped in a `PrecisionBoundary`, with these `master_weights`.
     Weights are drawn before they are rounded, so one seed gives the same network under any choice of dtypes.
     """
     return _build(layers, _width("in_features", in_features), master_weights)[0]

@@ -15,10 +15,15 @@ from tickwise.numerics.dtypes import FLOAT32
 
 
 class DelayLayer(Identified):
-    """Shifts [tick, *shape] later in time by `delay_ticks`, which broadcasts against `shape` and is trained.
+    """Shifts [tick, *shape] later in time, by delays that are trained as `layer.delays["ticks"]`.
 
     A delay is rounded to whole ticks, so spikes stay spikes. Its gradient is that of a linear interpolation
-    between the two ticks around it. With `interpolate`, that interpolation is the output too.
+    between the two ticks around it.
+
+    Args:
+        delay_ticks: The first delays, which broadcast against `shape`: one for each channel, not each weight.
+        max_delay_ticks: They stay from 0 to this.
+        interpolate: Whether the output is that interpolation too.
     """
 
     max_delay_ticks: int
@@ -43,7 +48,7 @@ class DelayLayer(Identified):
         self.delays = CellParameters({"ticks": start.numpy()}, FLOAT32)
 
     def forward(self, signal: Tensor, state: CellState | None = None, *, return_state: bool = False) -> Any:
-        """Before the first tick, the signal is what `state` remembers, or else zero."""
+        """Run all ticks. Before the first, the signal is what `state` remembers, or else zero."""
         delay, longest = self._delays_in_range(), self.max_delay_ticks
         shape = _tick_shape(signal, delay)
         if delay.is_cpu and not torch.compiler.is_compiling() and delay.isnan().any():

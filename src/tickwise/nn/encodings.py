@@ -35,9 +35,12 @@ _HOLDS_ALL_OF = {
 
 @dataclass(frozen=True, eq=False)
 class QuantizedTensor:
-    """Values in blocks of 32 along the last axis. `data` holds the uint8 bytes that a GGUF file would.
+    """Values in GGUF's blocks of 32 along the last axis, on the CPU. It is for storage: no layer takes it.
 
-    Each row ends in `padding` zeros, which fill its last block and are no part of the values.
+    Args:
+        encoding: `"Q8_0"` or `"Q4_0"`.
+        data: The uint8 bytes that a GGUF file would hold.
+        padding: The zeros that fill each row's last block, and are no part of the values.
     """
 
     encoding: str
@@ -68,7 +71,11 @@ Encoded = torch.Tensor | QuantizedTensor
 
 
 def repack(tensor: Encoded, encoding: Any) -> Encoded:
-    """Store the same values in another encoding. A direction that could change a value is refused."""
+    """Store the same values in another encoding. A direction that could change a value is refused.
+
+    float64 holds every encoding, float32 holds all narrower ones, and Q8_0 holds Q4_0. For the same encoding
+    it returns the same object, and otherwise it passes no gradient.
+    """
     source, target = _encoding_of(tensor), _encoding(encoding)
     if source != target and source not in _HOLDS_ALL_OF.get(target, ()):
         raise InputError(
@@ -79,7 +86,26 @@ def repack(tensor: Encoded, encoding: Any) -> Encoded:
 
 
 def requantize(tensor: Encoded, encoding: Any) -> Encoded:
-    """Round to float64, float32, float16, bfloat16, Q8_0 or Q4_0. A value out of range is refused."""
+    """Round to float64, float32, float16, bfloat16, Q8_0 or Q4_0. The last two give a `QuantizedTensor`.
+
+    A finite value that would overflow is refused, and for blocks so are NaN and infinity. For the same
+    encoding it returns the same object, and otherwise it passes no gradient.
+
+    - Q8_0 takes 34 bytes for 32 values, up to a magnitude of 8,319,008. Its error is 1/254 of the block's
+      largest magnitude, beside the rounding of the float16 scale.
+    - Q4_0 takes 18 bytes, up to 524,032. Its error is 1/8, and the same.
+
+    Examples:
+        ```python
+        import torch
+
+        from tickwise.nn import repack, requantize
+
+        packed = requantize(torch.randn(16, 784), "Q4_0")
+        assert packed.shape == (16, 784) and packed.padding == 16 and packed.data.shape == (16, 25 * 18)
+        assert torch.equal(repack(repack(packed, "Q8_0"), "float32"), repack(packed, "float32"))
+        ```
+    """
     source, target = _encoding_of(tensor), _encoding(encoding)
     if source == target:
         return tensor

@@ -14,15 +14,17 @@ _COUNTS, _WEIGHTS, _TRIALS = "spike_counts", "weights", "trials"
 
 
 class TorchLoss(Loss):
-    """`function` returns a scalar tensor. It gets a keyword for each name in `reads`:
+    """A PyTorch function as a `Loss` of a `Condition`. Its bits may differ from machine to machine.
 
-    - `spike_counts`: [trial, cell];
-    - `spikes`, or a state variable such as `v`: [trial, tick, cell];
-    - `weights`: the master weights, by projection;
-    - `trials`: the range of the trials' numbers, by which to look up labels.
+    The function's own parameters gather their gradients as usual. Step and save them in a `Callback`:
+    checkpoints do not hold them.
 
-    Tensors are float64. Parameters of the function's own gather their gradients as usual. Its arithmetic
-    is PyTorch's, so its bits may differ from machine to machine.
+    Args:
+        function: It gets a keyword for each name in `reads`, with float64 tensors, and returns a scalar one.
+        population: The cells that it reads.
+        reads: `"spike_counts"` is [trial, cell]. `"spikes"`, or a state such as `"v"`, is
+            [trial, tick, cell]. `"weights"` are the master weights by projection, and `"trials"` is the range
+            of the trials' numbers, by which to look up labels.
     """
 
     def __init__(

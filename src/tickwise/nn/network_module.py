@@ -30,12 +30,28 @@ from tickwise.runtime.cuda.tensors import device_of
 
 
 class NetworkModule(Identified):
-    """Runs a network over a whole sequence, as one operator, and returns its readouts.
+    """A whole `Network` as a PyTorch module, which runs a sequence as one operator and returns its readouts.
 
-    `inputs` names the populations that the call's tensors, [tick, trial, cell], go to: spike counts to an
-    input, and current to cells. By default they are the network's inputs. The parameters are `weights`, by
-    projection, and `cell_parameters`, by population and the names that `train_parameters` lists for it.
-    `surrogate` replaces the cell models' own: one for all, or some by population.
+    It plans at its first call, and again only when its dtype or device changes, or when a gradient is wanted
+    that was not before. `engine`, `threads` and `route` are those of `simulate`. `docs/reference/pytorch.md`
+    has the limits.
+
+    Args:
+        network: If it has no `seed`, each module draws the weights anew, so `torch.manual_seed` fixes them.
+            Wiring, delays, cell parameters and signs that choose a port stay as the network has them.
+        inputs: The populations that a call's tensors go to, in order. The default is the network's inputs.
+        train_parameters: By population, the cell parameters that become PyTorch parameters. One that sets a
+            start value or a number of ticks is refused, and so is a population of several groups.
+        surrogate: Replaces the cell models' slopes of a spike: one of `tickwise.cells.surrogates` for all, or
+            some by population.
+        dtype: That of cells, currents and readouts. Under a 16-bit dtype, parameters stay float32.
+
+    Attributes:
+        weights (torch.nn.ParameterDict): By projection: [source, target] if dense, else one for each edge.
+            Freeze one with `requires_grad_(False)`.
+        cell_parameters (torch.nn.ModuleDict): By population and name, in the shapes in which the cell got
+            them. One number is shared by all cells.
+        recordings: The network's recordings from the latest call, as float64 [sample, trial, cell].
     """
 
     _precision: Tensor
@@ -78,7 +94,6 @@ class NetworkModule(Identified):
             with naming(f"population {name!r}"):
                 held = CellParameters(trained.start, master_dtype)
             _register(self.cell_parameters, "population", name, held)
-        # The network's recordings from the latest call, float64 [sample, trial, cell].
         self.recordings: dict[str, Tensor] = {}
         self._operator: NetworkOperator | None = None
         self._identity: dict[str, str] | None = None
@@ -90,9 +105,20 @@ class NetworkModule(Identified):
 
     @torch.compiler.disable
     def forward(self, *inputs: Tensor, state: State | None = None, return_state: bool = False) -> Any:
-        """Return the one readout, or a dict of several; with `return_state`, that and the final state.
+        """Run a sequence. Its length and batch size may change from call to call.
 
-        A call goes on from `state`, or starts afresh. Gradients pass through a state, until `state.detach()`.
+        Args:
+            *inputs: Each is [tick, trial, row]. Cells take current, in their model's unit and the module's
+                dtype. An input takes whole spike counts from 0 to 255 in any dtype; `bool` and `uint8` are
+                fastest.
+            state: Where to go on from. Pieces give the bits of the whole. Gradients pass into the call that
+                made it, until `state.detach()`. They pass through no copy or pickle of it, and from an
+                input's spikes in flight they reach the weights but not the earlier call's counts.
+            return_state: Whether to return the final state as well.
+
+        Returns:
+            The readout, or a dict if there are several: [tick, trial, cell], or [trial, cell] if it is
+                reduced.
         """
         inputs = tuple(arguments.out_of_autocast(tensor, self.dtype) for tensor in inputs)
         arguments.check_call(self.network, self.inputs, inputs, state, self.dtype)

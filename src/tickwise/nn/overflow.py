@@ -15,7 +15,22 @@ _is_allowed = False
 
 @contextmanager
 def allow_overflow() -> Iterator[None]:
-    """Let backward passes in the block give infinite gradients, as `torch.amp.GradScaler` expects."""
+    """Let backward passes in the block give infinite gradients, as `torch.amp.GradScaler` expects.
+
+    Examples:
+        ```python
+        import torch
+
+        from tickwise.nn import allow_overflow, dense, sequential
+
+        model = sequential(4, dense(2, dtype="float16"))
+        optimizer, scaler = torch.optim.SGD(model.parameters(), lr=0.1), torch.amp.GradScaler("cpu")
+        with allow_overflow():
+            scaler.scale(model(torch.randn(8, 4)).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        ```
+    """
     global _is_allowed
     outer, _is_allowed = _is_allowed, True
     try:

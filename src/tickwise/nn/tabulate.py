@@ -30,7 +30,14 @@ def tabulate_fusion_se_a(
     *,
     validate_sorted: bool = False,
 ) -> Tensor:
-    """Return `out[atom, m, l] = Σ_j g_l(em_x[atom, j]) · em[atom, j, m]`. The table gets no gradient."""
+    """`tickwise.potential.tabulate_fusion_se_a` on tensors, with a complete double backward.
+
+    The table gets no gradient, and a third derivative is refused: use `torch.autograd.functional.vhp`, since
+    `hvp` takes one. CPU tensors use PyTorch's thread count.
+
+    After `import tickwise.nn.tabulate`, this and its gated form are also in `torch.ops.tickwise`. There they
+    return a list of one tensor, as `torch.ops.deepmd` does.
+    """
     return tabulate_fusion_se_atten(
         table, table_info, em_x, em, None, last_layer_size, validate_sorted=validate_sorted
     )
@@ -48,7 +55,7 @@ def tabulate_fusion_se_atten(
     tail: str = "sentinel",
     validate_sorted: bool = False,
 ) -> Tensor:
-    """As `tabulate_fusion_se_a`, with g replaced by `g · two_embed + g`."""
+    """The same for `tickwise.potential.tabulate_fusion_se_atten`."""
     inputs = [em_x, em] if two_embed is None else [em_x, em, two_embed]
     for name, tensor in zip(("table", "em_x", "em", "two_embed"), (table, *inputs), strict=False):
         if tensor.dtype not in (torch.float64, torch.float32):

@@ -81,6 +81,7 @@ def _times_power_of_two(x: Value, k: Value) -> Value:
 
 @_in_working_dtype
 def exp(x: Value) -> Value:
+    """Return e^x."""
     k, m = _reduced_exponential(x)
     result = _times_power_of_two(1.0 + m, k)
     return ops.with_slope(result, x, result)
@@ -106,6 +107,7 @@ def expm1(x: Value) -> Value:
 
 @_in_working_dtype
 def log(x: Value) -> Value:
+    """Return the natural logarithm."""
     usable = (x > 0.0) & (x < math.inf)
     subnormal = x < float(np.finfo(x.dtype).smallest_normal)
     normal = ops.where(usable, ops.where(subnormal, x * 2.0**60, x), 1.0)
@@ -154,6 +156,7 @@ def _in_halves(x: Value, coefficients: Sequence[float]) -> Value:
 
 @_in_working_dtype
 def tanh(x: Value) -> Value:
+    """Return the hyperbolic tangent."""
     m = expm1(-2.0 * abs(x))
     magnitude = abs(m) / (m + 2.0)
     result = ops.where(x < 0.0, -magnitude, magnitude)

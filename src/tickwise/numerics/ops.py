@@ -92,11 +92,15 @@ def minimum(x: Value, ceiling: Value) -> Value:
 
 
 def sqrt(x: Value) -> Value:
+    """Return the square root."""
     return _dispatch("sqrt", np.sqrt, x)
 
 
 def cast(x: Value, dtype: np.dtype) -> Value:
-    """Change dtype, rounding once. This is the only way across dtypes, and is free when they match."""
+    """Change dtype, rounding once. `cast(counter, s.v.dtype)` turns a counter into a float.
+
+    This is the only way across dtypes, and is free when they match.
+    """
     return x if x.dtype == dtype else _dispatch("cast", round_to, x, dtype)
 
 
@@ -113,8 +117,7 @@ def binary_exponent(x: Value) -> Value:
 def spike(excess: Value, unit: Value = 1.0, *, inclusive: bool = False) -> Value:
     """Return 1 where `excess` is above zero (or at it, if `inclusive`), else 0.
 
-    Its gradient is the training run's surrogate of `excess / unit`, so `unit` is the distance from rest
-    to threshold.
+    Its slope is `surrogate(excess / unit) / unit`, so `unit` is the distance from rest to threshold.
     """
     fires = excess >= 0 if inclusive else excess > 0
     return _dispatch("spike", lambda fires, x, _: np.asarray(fires).astype(x.dtype), fires, excess, unit)

@@ -35,8 +35,8 @@ __all__ = [
     "tabulate_fusion_se_atten_hvp",
 ]
 
-# A small model of copper, for trying things out.
 EXAMPLE_MODEL = Path(__file__).with_name("copper.dp")
+"""The path of a tiny model of crystalline copper, for trying things out and not for science."""
 
 
 _NEEDING_EXTRA = {

@@ -34,14 +34,45 @@ _FROM_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 
 class DeepPotential(Calculator):
-    """A DeePMD-kit model, from a `.pb`, `.dp` or `.yaml` file, in eV and Å. Threads never change a result.
+    """An ASE calculator for a DeePMD-kit model: energy, per-atom energies, forces and stress, in eV and Å.
 
-    With `compress`, tables replace the embedding nets; `tables` holds them, with their measured errors. They
-    reach down to `min_distance`, by default the closest pair in training. Their rows are `stride` apart, or
-    closer if that is needed to stay within `max_table_error`. A compressed graph runs from its own tables.
+    It runs on the CPU, in float64 even if the model was trained in float32. Time and memory grow in
+    proportion to the number of atoms. A cell may be triclinic, or thinner than the cutoff, and atoms may lie
+    outside it. Each axis follows its own `pbc`, so slabs, wires and clusters need no vacuum. Stress needs
+    three cell vectors.
 
-    `fparam` gives the frame parameters, as does a structure's `info["fparam"]`. `type_map` names the element
-    of each type, in place of the file's names.
+    A compressed graph runs from its own tables whatever `compress` is, and refuses `stride`, `min_distance`
+    and `max_table_error`. Tables that are stored in a `.dp` file are not used.
+
+    Args:
+        path: A frozen graph (`.pb`), or a `.dp` or `.yaml` file.
+        compress: Whether tables replace the embedding nets.
+        threads: The default is every core. It changes no result.
+        stride: The widest that a table's fine rows may be: 1 divided by a whole number.
+        min_distance: The closest pair that the fine rows must cover. The default is the file's
+            `min_nbor_dist`, or else 0.5 Å.
+        max_table_error: A bound on the error of each embedding and its slope, not of the forces. One that no
+            table meets is an error, and `math.inf` keeps `stride` as it is. By default it is 1e-5, and a net
+            that no table follows is evaluated itself, which is slower.
+        fparam: The frame parameters, which a structure's `info["fparam"]` may give instead. If both do, they
+            must agree. With neither, the model needs a `default_fparam`.
+        type_map: The element of each type, such as `["O", "H"]`, for a file with no names or with others.
+
+    Attributes:
+        elements (Sequence[str]): The element of each type.
+        cutoff (float): In Å.
+        tables: For each table, its `table`, `table_info` and `stride`, and the measured `value_error` and
+            `slope_error`, which are None for a compressed graph.
+
+    Raises:
+        InputError: For an unknown element, a position that is not finite, a flat periodic cell, or atoms
+            within 1e-6 Å of each other or closer than the start of the pair table.
+
+    Warns:
+        RuntimeWarning: Once each, where the result is DeePMD-kit 3.2.0's but poor physics. If an atom has
+            more neighbours than `sel`, the farthest are dropped, so energy is not conserved. If a distance
+            leaves a compressed graph's table, that goes on as a straight line, where older releases, such as
+            2.2.11, hold it constant.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012

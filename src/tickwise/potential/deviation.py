@@ -18,7 +18,18 @@ from tickwise.runtime.float_mode import ieee_mode
 
 @dataclass(frozen=True, eq=False)
 class ModelDeviation:
-    """The columns of `dp model-devi`: virial and energy in eV per atom, and forces in eV/Å."""
+    """The columns of `dp model-devi`: standard deviations over the models.
+
+    Attributes:
+        max_devi_v: The largest among the nine entries of the virial, in eV per atom.
+        min_devi_v: The smallest.
+        avg_devi_v: Their root mean square.
+        max_devi_f: The largest among the atoms' forces, in eV/Å.
+        min_devi_f: The smallest.
+        avg_devi_f: Their mean.
+        devi_e: That of the energy, in eV per atom.
+        atom_devi_f: That of each atom's force.
+    """
 
     max_devi_v: float
     min_devi_v: float
@@ -27,7 +38,6 @@ class ModelDeviation:
     min_devi_f: float
     avg_devi_f: float
     devi_e: float
-    # By atom.
     atom_devi_f: np.ndarray
 
 
@@ -38,10 +48,13 @@ def model_deviation(
     relative: float | None = None,
     relative_v: float | None = None,
 ) -> ModelDeviation:
-    """Return the standard deviations over the models.
+    """Return how far several models disagree on a structure, by which active learning picks frames.
 
-    With `relative`, an atom's deviation is divided by the size of its mean force plus that level. With
-    `relative_v`, the virial's is divided by the norm of the mean virial per atom plus that level.
+    Args:
+        calculators: Models that were trained from different seeds.
+        atoms: The structure.
+        relative: Each atom's deviation is divided by the size of its mean force plus this level.
+        relative_v: The virial's is divided by the norm of the mean virial per atom plus this level.
     """
     if len(calculators) < 2 or not all(isinstance(each, DeepPotential) for each in calculators):
         raise InputError("a model deviation needs two or more calculators; give [DeepPotential(path), ...]")

@@ -1,4 +1,8 @@
-"""Analyses and plots of results, and the HTML report of a run."""
+"""Analyses and plots of results, and the HTML report of a run.
+
+Analyses use NumPy's own sums and FFT, so their last bits may differ between machines. Each plot is a
+Matplotlib `Figure`, and leaves pyplot and your settings alone.
+"""
 
 from tickwise.report.activity import Activity
 from tickwise.report.analyses import (

@@ -16,9 +16,27 @@ from tickwise.numerics.ticks import to_ms, whole_ticks
 
 @dataclass(frozen=True, eq=False)
 class Activity:
-    """One entry of `tick`, `cell` and `trial` for each spike, in any order. All three count from 0.
+    """The spikes of a group of cells, from a result (`Activity.of`), a folder (`read_activity`) or arrays.
 
-    The sizes count silent cells and trials too. `excitatory` sets the colour in plots, if it is known.
+    Args:
+        tick: An entry for each spike, in any order, counted from 0.
+        cell: The same, or one for all.
+        trial: The same, or one for all.
+        n_ticks: The length of a trial.
+        n_cells: The number of cells, with the silent ones.
+        n_trials: The number of trials, likewise.
+        dt_ms: The length of a tick.
+        name: Its label in plots.
+        excitatory: It sets the colour in plots, if it is known.
+        first_tick: The tick of the run that is tick 0 here. `between` takes the run's times.
+
+    Examples:
+        ```python
+        from tickwise import report
+
+        spikes = report.Activity(tick=[0, 10, 40], cell=0, trial=0, n_ticks=50, n_cells=1, dt_ms=1.0)
+        assert report.rates_hz(spikes) == 60.0 and report.isi_cv(spikes) == 0.5
+        ```
     """
 
     tick: np.ndarray
@@ -31,7 +49,6 @@ class Activity:
     dt_ms: float
     name: str = "cells"
     excitatory: bool | None = None
-    # The tick of the run that is tick 0 here. `between` takes the run's times.
     first_tick: int = 0
 
     def __post_init__(self) -> None:

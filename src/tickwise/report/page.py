@@ -31,10 +31,15 @@ def write_report(
     to_ms: float | None = None,
     group_by: str | None = None,
 ) -> Path:
-    """Write the page of a run's folder, by default as report.html inside it, and return its path.
+    """Write a run's report, as one HTML page that loads nothing else, and return its path.
 
-    Spikes and voltages are shown from `from_ms` to `to_ms`, with the cells grouped by the attribute
-    `group_by`. It replaces an earlier report, and no other file.
+    Args:
+        run: A run's output folder, its `run.json`, or a model's folder that has the run in `output`.
+        path: By default `report.html` in that folder. It replaces an earlier report, and no other file.
+        from_ms: Spikes and voltages are shown from this time of each trial, a multiple of `dt_ms`.
+        to_ms: The same for their end.
+        group_by: A node attribute with up to 256 values, or `"population"`, to group cells by in place of
+            their classes.
     """
     saved = SavedRun.open(run).viewed(from_ms, to_ms, group_by)
     target = Path(path) if path else (Path(run) if Path(run).is_dir() else saved.folder) / REPORT_NAME

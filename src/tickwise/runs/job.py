@@ -32,7 +32,12 @@ NOT_SETTINGS = ("*.output", ".config_path", ".config_dir")
 
 
 class Job(LoadedConfig):
-    """What `tickwise.load` returns."""
+    """A loaded config, as `tickwise.load` returns it.
+
+    Attributes:
+        network (Network): Its edges stay in their files, and are read in chunks when they are needed.
+        training (Training | None): The config's training, which you may change before `run` or `trainer`.
+    """
 
     def run(
         self,
@@ -50,12 +55,21 @@ class Job(LoadedConfig):
         checkpoint_every_s: float = DEFAULT_EVERY_S,
         simulator: Simulator | None = None,
     ) -> Run:
-        """Train, simulate, and write the config's outputs and `run.json`. `output` replaces its folder.
+        """Train, simulate, and write the config's outputs and `run.json`.
 
-        Over an unfinished training or simulation, it needs `resume` to go on from the checkpoint, or
-        `restart` to begin anew. Other earlier outputs stay as they are unless the whole run
-        succeeds, and only files of earlier runs are replaced. `progress` is that of the simulations.
-        A `simulator` of this network spares the planning, and replaces the four options that it has.
+        Earlier outputs stay as they are unless the whole run succeeds, and only files of earlier runs are
+        replaced. `engine`, `threads` and `route` are those of `simulate`.
+
+        Args:
+            output: A folder in place of the config's.
+            dtype: In place of the config's.
+            seed: In place of the config's.
+            progress: Called with the share of the simulations that is done.
+            resume: Go on from the checkpoint, if there is one. An unfinished run needs this or `restart`.
+            restart: Begin anew, and move the checkpoint aside.
+            callbacks: Each `Callback` hears of the training.
+            checkpoint_every_s: The seconds between a simulation's checkpoints; by default 600.
+            simulator: One of this network. It spares the planning, and replaces the four options that it has.
         """
         if resume and restart:
             raise InputError("--resume goes on from a checkpoint, and --restart begins anew; give only one")

@@ -69,10 +69,13 @@ class LoadedConfig:
         return list(dict.fromkeys([*self._notes, *of_edges, *self._run_notes]))
 
     def simulate(self, name: str | None = None, **overrides: Any) -> Result:
-        """Run the config's simulation, or the inference called `name`, and write nothing. It does not train.
+        """Run the config's simulation, or the inference called `name`. It neither trains nor writes.
 
-        The keywords are those of `tickwise.simulate`, with `duration_ms`. `clamps` and `inputs` add to the
-        config's, and an input replaces that of its population. Any other replaces the config's choice.
+        Args:
+            **overrides: `duration_ms` and the keywords of `tickwise.simulate`, in place of the config's
+                choices. It records only what `recordings` asks for. `clamps` and `inputs` add to the
+                config's. An input replaces that of its population, and None in its place silences the
+                population.
         """
         return self.simulation(name).simulate(
             self.network, **{"dtype": self.dtype, "seed": self.seed, **overrides}

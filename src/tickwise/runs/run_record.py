@@ -43,17 +43,25 @@ class TrainingResult:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`results` has an entry for each simulation or inference. `files` begins with run.json."""
+    """What `Job.run` and `load_run` return.
+
+    Attributes:
+        results: A `Result` for each simulation or inference, by name.
+        seconds: The duration of each phase.
+        files: The outputs, beginning with `run.json`.
+        training: If it trained: the last `weights`, the `history`, and the path of the `checkpoint`.
+        recorded_digest: That of `run.json`, for a run that was read from its folder.
+    """
 
     results: Mapping[str, Result]
     seconds: Mapping[str, float]
     files: list[Path]
     training: TrainingResult | None = None
-    # That of run.json, for a run that was read from its folder.
     recorded_digest: str | None = None
 
     @property
     def result(self) -> Result:
+        """The first of the results."""
         if not self.results:
             raise InputError("this run only trained; add an inference section to its config for a result")
         return next(iter(self.results.values()))

@@ -46,9 +46,14 @@ def open_run(run: str | os.PathLike[str]) -> tuple[Path, RunRecord, RunDetails]:
 
 
 def load_run(folder: str | os.PathLike[str], *, recordings: bool = True) -> Run:
-    """Read a run's spikes, and unless `recordings` is false its reports. The folder needs no model beside it.
+    """Read a finished run's folder, which needs no model beside it.
 
-    A result's network has the cells' populations and ids alone, and its digest is the recorded one.
+    Each result has its spikes, its recorded digest and its final state. Its network has only the cells' ids,
+    and it has no input spikes. The inferences of a run that trained have no final states.
+
+    Args:
+        folder: The output folder, its `run.json`, or a model's folder that has the run in `output`.
+        recordings: Whether to read each population of each report into `result.recordings`.
     """
     folder, record, details = open_run(folder)
     network = Network(record.dt_ms)

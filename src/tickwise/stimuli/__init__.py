@@ -1,4 +1,11 @@
-"""Spike inputs and injected currents."""
+"""Spikes for a run's `inputs`, and currents for its `clamps`.
+
+Each is a function of the seed, the trial, the tick and the node id. So a node gets the same in any batch, on
+any threads or ranks, and in a run that is cut into pieces. Arrays are copied.
+
+`Clamp`, `WhiteNoise`, `OrnsteinUhlenbeck`, `AlternatingCurrent` and `CurrentArray` are currents, in pA for
+every cell model. All currents into a cell add in float64, and round once.
+"""
 
 from tickwise.stimuli.base import Superposition
 from tickwise.stimuli.clamps import Clamp

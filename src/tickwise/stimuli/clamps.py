@@ -23,9 +23,15 @@ _LEVELS_AT_ONCE = 2**19
 
 @dataclass(frozen=True, eq=False)
 class Clamp:
-    """Inject `amplitudes_pa[k]` from `times_ms[k]`, or from tick `ticks[k]`, on. Clamps add.
+    """A current that changes in steps, for a run's `clamps`.
 
-    It acts on the cells that `rows` or a condition `where` chooses, and by default on all.
+    Args:
+        population: The name of a population of cells.
+        ticks: The tick from which each amplitude holds.
+        amplitudes_pa: One for each step. The last one holds to the end.
+        rows: The cells, as rows or as a flag for each. The default is all.
+        times_ms: Multiples of `dt_ms`, in place of `ticks`.
+        where: A condition, as `Population.rows_where` takes it, in place of `rows`.
     """
 
     population: str

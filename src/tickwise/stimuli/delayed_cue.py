@@ -30,10 +30,18 @@ class CueTrial(NamedTuple):
 
 
 class DelayedCue(Stimulus):
-    """Poisson sources. For `cue_ms`, label 0 raises the rate of the first half, and label 1 of the second.
+    """Poisson sources that show one of two cues, and after a delay a probe.
 
-    After the cue and one of `delays_ms`, the probe raises the rate of all. Trials come in shuffled blocks
-    that hold each pair of a delay and a label once. `seed` and `stream` are as for `Poisson`.
+    Trials come in shuffled blocks that hold each pair of a delay and a label once. `DelayedAssociation` is
+    its loss. `seed` and `stream` are those of `Poisson`.
+
+    Args:
+        delays_ms: The times from the end of the cue to the probe.
+        background_hz: The rate of all sources, to which the other two add.
+        cue_hz: For label 0 it raises the first ⌊n/2⌋ sources, and for label 1 the next ⌊n/2⌋.
+        cue_ms: The length of the cue, which opens the trial.
+        probe_hz: It raises all sources.
+        probe_ms: The length of the probe.
     """
 
     turns = Turns()

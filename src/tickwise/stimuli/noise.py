@@ -56,7 +56,20 @@ class Noise(Waveform):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WhiteNoise(Noise):
-    """A normal number that is drawn anew every `interval_ms` from `start_ms` on, by default in each tick."""
+    """A normal current that is drawn anew for each cell at an interval, for a run's `clamps`.
+
+    `population`, `rows` and `where` choose the cells, as for a `Clamp`.
+
+    Args:
+        start_ms: When it begins.
+        stop_ms: When it ends. The default is never.
+        std_pa: The standard deviation: one, or one for each chosen cell.
+        mean_pa: The mean, likewise.
+        seed: In place of the run's.
+        stream: A name. Two currents of one kind on the same cells at once need different streams or seeds.
+        interval_ms: The default is one tick, and NEST's `noise_generator` has 1 ms. The effect on the voltage
+            grows with its square root, so give it where `dt_ms` may change.
+    """
 
     interval_ms: float | None = None
 
@@ -82,7 +95,10 @@ class WhiteNoise(Noise):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OrnsteinUhlenbeck(Noise):
-    """Stationary noise whose correlation falls as exp(-lag/tau_ms), sampled exactly at every tick.
+    """A normal current whose correlation falls as `exp(-lag/tau_ms)`, for a run's `clamps`.
+
+    It is stationary from the first tick, and exact at any `dt_ms`. The other arguments are those of
+    `WhiteNoise`.
 
     It has no state. Ticks that lie many time constants apart are drawn independently, and then each midpoint
     is drawn given its two neighbours (Lévy's construction). So any tick is reached in a few halvings.

@@ -11,12 +11,7 @@ from tickwise.stimuli.base import Context, Stimulus
 
 
 class RandomSpikes(Stimulus):
-    """Sources that fire at `rate_hz` (one rate, or one per row), by default all the time.
-
-    They fire from `start_ms` to `stop_ms`, or during `active_ticks`.
-    `seed` replaces the run's seed. `stream` defaults to the population's name; two stimuli on one
-    population need different streams to be independent.
-    """
+    """Sources that fire independently at `rate_hz`. `Poisson` describes the arguments."""
 
     max_mean_count: float
 
@@ -118,7 +113,19 @@ class RandomSpikes(Stimulus):
 
 
 class Poisson(RandomSpikes):
-    """Poisson spike trains. A source can fire several times in a tick."""
+    """An independent Poisson train for each source, which can fire several times in a tick.
+
+    For a train that cells share, connect them to one source.
+
+    Args:
+        rate_hz: One rate, or one for each row, up to a mean of 128 spikes in a tick.
+        start_ms: When it begins, as a multiple of `dt_ms`. The default is at once.
+        stop_ms: When it ends. The default is never.
+        active_ticks: A range, in place of those two.
+        seed: In place of the run's.
+        stream: The name of its random stream, by default the population's. Two stimuli that are on at once in
+            one population need different streams or seeds.
+    """
 
     max_mean_count = random.MAX_MEAN_COUNT
 
@@ -127,7 +134,7 @@ class Poisson(RandomSpikes):
 
 
 class Bernoulli(RandomSpikes):
-    """At most one spike per tick, with probability rate × dt."""
+    """At most one spike per tick, with probability rate × dt. The arguments are those of `Poisson`."""
 
     max_mean_count = 1.0
 

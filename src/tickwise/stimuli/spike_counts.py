@@ -14,9 +14,12 @@ _SAMPLED_TICKS = 64
 
 
 class SpikeCounts(Stimulus):
-    """Play a copy of whole `counts`, [trial, tick, row], from `start_ms` or `first_tick` on.
+    """Fixed spikes, as a dense array. Before and after it, the sources are silent.
 
-    At other ticks it is silent. Trial k plays entry k modulo their number.
+    Args:
+        counts: Whole numbers from 0 to 255, as [trial, tick, row]. Trial k plays entry k modulo their number.
+        start_ms: When it begins.
+        first_tick: The same in ticks.
     """
 
     def __init__(self, counts: ArrayLike, *, start_ms: float | None = None, first_tick: int = 0) -> None:

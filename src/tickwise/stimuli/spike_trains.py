@@ -18,9 +18,12 @@ _Events = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class SpikeTrains(Stimulus):
-    """Play fixed spikes. Each train is a pair (ticks, rows) in any order; spikes that coincide all count.
+    """Fixed spikes.
 
-    Trial k plays train k modulo their number, or train `choose(seed, k)` if that is given.
+    Args:
+        trains: Pairs `(ticks, rows)`, each in any order. Spikes that coincide all count. Trial k plays train
+            k modulo their number.
+        choose: A function `choose(seed, trial)` that returns the number of the train instead.
     """
 
     def __init__(
@@ -35,7 +38,7 @@ class SpikeTrains(Stimulus):
     def from_ms(
         trains: Sequence[tuple[ArrayLike, ArrayLike]], choose: Callable[[int, int], int] | None = None
     ) -> "SpikeTrains":
-        """Take pairs (times in ms, rows). A spike falls in the first tick that ends at or after it."""
+        """Take pairs `(times_ms, rows)`. A time is the end of its tick: above 0, and moved up to the grid."""
         return _TimedTrains(trains, choose)
 
     def check(self, context: Context) -> None:

@@ -64,9 +64,12 @@ def _add_counts(counts: np.ndarray, words: np.ndarray, means: np.ndarray, which:
 
 
 class InhomogeneousPoisson(VaryingPoisson):
-    """Sources that fire at `rates_hz[k]` from `times_ms[k]` on, and not before the first time.
+    """Poisson sources whose rate changes in steps. At a steady rate, they give the spikes of `Poisson`.
 
-    `rates_hz` is [time] or [time, row].
+    Args:
+        times_ms: When each rate begins. Before the first, the sources are silent.
+        rates_hz: [time], or [time, row].
+        **options: The keywords of `Poisson`.
     """
 
     def __init__(self, times_ms: ArrayLike, rates_hz: ArrayLike, **options: Any) -> None:
@@ -103,9 +106,10 @@ class InhomogeneousPoisson(VaryingPoisson):
 
 
 class SinusoidalPoisson(VaryingPoisson):
-    """Sources that fire at `max(0, rate + amplitude × sin(2π frequency t + phase))`.
+    """Poisson sources at the rate `max(0, rate + amplitude × sin(2π frequency t + phase))`.
 
     `t` is the time that a spike would have: the end of the tick. Each value is one number, or one per row.
+    `options` are the keywords of `Poisson`.
     """
 
     def __init__(

@@ -63,7 +63,11 @@ class Waveform:
 
 @dataclass(frozen=True, eq=False)
 class AlternatingCurrent(Waveform):
-    """`offset + amplitude × sin(2π frequency t + phase)`, where `t` is the start of the tick, from 0."""
+    """The current `offset + amplitude × sin(2π frequency t + phase)`, for a run's `clamps`.
+
+    `t` is the start of the tick, counted from 0. Each value is one number, or one for each chosen cell. The
+    cells, `start_ms` and `stop_ms` are given as for `WhiteNoise`.
+    """
 
     amplitude_pa: ArrayLike
     frequency_hz: ArrayLike
@@ -79,7 +83,13 @@ class AlternatingCurrent(Waveform):
 
 @dataclass(frozen=True, eq=False)
 class CurrentArray(Waveform):
-    """Inject the rows of `amplitudes_pa`, [tick, cell] or [tick], one in each tick from `start_ms` on."""
+    """A current that is given for every tick, for a run's `clamps`.
+
+    The cells, `start_ms` and `stop_ms` are given as for `WhiteNoise`.
+
+    Args:
+        amplitudes_pa: [tick, cell], or [tick] for all cells, from `start_ms` on. After it comes nothing.
+    """
 
     amplitudes_pa: ArrayLike
 

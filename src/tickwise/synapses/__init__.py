@@ -1,4 +1,10 @@
-"""Synapse models. Call one with its parameters, as in `connect(..., synapse=stdp_synapse(Wmax=90.0))`."""
+"""Synapse models. Call one with its parameters, as in `connect(..., synapse=stdp_synapse(Wmax=90.0))`.
+
+Names, units and defaults are NEST's, with `lambda_` for `lambda`. States and presynaptic traces, such as
+`Kplus`, take their start values. A value is a number, an initialiser, or an array with an entry for each
+edge. A trace's time constant and start value belong to a node, so their array has an entry for each source or
+target. `docs/reference/synapses.md` has the equations.
+"""
 
 from tickwise.synapses import ops
 from tickwise.synapses.custom import synapse_model

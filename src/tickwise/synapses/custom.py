@@ -24,12 +24,25 @@ def synapse_model(
 ) -> Callable[[Rule], SynapseModel]:
     """Turn `rule(p, s, event) -> the state that changes` into a model that the engines run on every edge.
 
-    `parameters` has the defaults, and `state` the start values of what an edge holds beside its weight `w`.
-    A trace gains 1 at each spike of the source or target, and names the parameter that is its time constant.
-    `p` holds the parameters and `dt_ms`, and `s` the weight, the state and the traces. Python may branch on
-    `event.pre`, `event.post` and, with `every_tick`, `event.tick`. A presynaptic spike sends the new weight,
-    times `efficacy` if that is returned too. `weight_sign` is 1, -1 or a parameter whose sign all weights
-    must have, and `check(p)` may refuse parameters.
+    `p` holds the parameters and `dt_ms`. `s` has the weight `w`, the state and, at a spike, the traces
+    without that spike. Python may branch on `event.pre`, `event.post` and `event.tick`, and on nothing else.
+    At a spike, `event.elapsed_ms` is the time since the source's last one, or since 0, and `event.first` says
+    whether it has had none. In a tick, `event.released` counts the spikes that arrive from the
+    `volume_transmitter`, which the model then takes as a parameter.
+
+    A presynaptic spike sends the new weight, times `"efficacy"` if that is returned too.
+    `docs/how-to/own-synapse.md` has an example.
+
+    Args:
+        parameters: The names, with their defaults.
+        state: What an edge holds beside its weight, with the start values.
+        pre_traces: Each trace, with the parameter that is its time constant. It gains 1 at each spike of the
+            source.
+        post_traces: The same for the target.
+        every_tick: Whether the function is also called at the start of every tick. That touches every edge,
+            and is far slower.
+        weight_sign: 1, -1, or a parameter whose sign all start weights must have.
+        check: A function of the parameters, as arrays, that raises `InputError` for bad ones.
     """
     defaults, starts = _numbers("parameter", parameters), _numbers("state", state)
     traces = {PRE: dict(pre_traces or {}), POST: dict(post_traces or {})}

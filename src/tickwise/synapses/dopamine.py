@@ -38,6 +38,18 @@ def _check(p: Any) -> None:
     check=_check,
 )
 def stdp_dopamine_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """Pairs of spikes move an eligibility `c`, and the weight follows dw/dt = c (n − b).
+
+    It touches every edge in every tick, where the other models do so only at spikes.
+
+    Args:
+        A_plus: What a postsynaptic spike adds to `c`, times the source's trace.
+        A_minus: What a presynaptic spike takes from it, times the target's trace.
+        tau_c: The time constant of `c`, in ms.
+        tau_n: That of the dopamine `n`.
+        b: The dopamine's baseline.
+        volume_transmitter: A `VolumeTransmitter`. Each of its spikes adds `1 / tau_n` to `n`.
+    """
     if event.post:
         return {"c": s.c + p.A_plus * s.Kplus}
     if event.pre:

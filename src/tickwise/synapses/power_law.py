@@ -21,6 +21,10 @@ def _check(p: Any) -> None:
     check=_check,
 )
 def stdp_pl_synapse_hom(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """The rule of Morrison et al. 2007, whose potentiation grows as the weight to the power `mu`.
+
+    The other parameters are those of `stdp_synapse`.
+    """
     if event.post:
         return {"w": s.w + p.lambda_ * power(s.w, p.mu) * s.Kplus}
     return {"w": maximum(s.w - p.lambda_ * p.alpha * s.w * s.Kminus, 0.0)}

@@ -31,6 +31,17 @@ def _check(p: Any) -> None:
     check=_check,
 )
 def stdp_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """The pair rule of Gütig et al. 2003, with weights between 0 and `Wmax`.
+
+    Args:
+        tau_plus: The time constant of the source's trace, `Kplus`, in ms.
+        tau_minus: That of the target's trace. NEST gives it to the cell.
+        lambda_: The learning rate.
+        alpha: Depression's rate, as a multiple of that.
+        mu_plus: The exponent by which potentiation depends on the weight: 0 is additive, 1 multiplicative.
+        mu_minus: The same for depression.
+        Wmax: The bound. Negative weights need a negative one.
+    """
     share = s.w / p.Wmax
     if event.post:
         share = share + p.lambda_ * power(1.0 - share, p.mu_plus) * s.Kplus

@@ -33,6 +33,14 @@ def _check(p: Any) -> None:
     check=_check,
 )
 def stdp_triplet_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """The triplet rule of Pfister and Gerstner 2006: `stdp_synapse`'s traces, and a slower one at each end.
+
+    Args:
+        Aplus: The potentiation by a pair.
+        Aplus_triplet: What the target's slow trace adds to that.
+        Aminus: The depression by a pair.
+        Aminus_triplet: What the source's slow trace adds to that.
+    """
     if event.post:
         size = minimum(abs(s.w) + s.Kplus * (p.Aplus + p.Aplus_triplet * s.Kminus_triplet), abs(p.Wmax))
     else:

@@ -47,6 +47,19 @@ def facilitation_left(p: Any, elapsed_ms: Value) -> Value:
     parameters=_PARAMETERS | {"tau_psc": 3.0}, state={"x": 1.0, "y": 0.0, "u": 0.0}, check=_check_three_pools
 )
 def tsodyks_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """Short-term depression and facilitation. A spike sends `w u x`, and the weight stays as it is.
+
+    Gradients pass through it, but its parameters cannot be trained.
+
+    Args:
+        U: Each spike raises `u` by `U (1 − u)`.
+        tau_rec: The time in which resources recover, in ms.
+        tau_fac: The time in which facilitation fades. With 0 there is none.
+        tau_psc: The time for which resources stay active. It must differ from `tau_rec`.
+        x: The recovered resources at the start.
+        y: The active ones.
+        u: The share of `x` that a spike uses, at the start.
+    """
     if event.post:
         return {}
     still_active, recovered, through_both = recovery(p, event.elapsed_ms)
@@ -58,6 +71,7 @@ def tsodyks_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
 
 @synapse_model(parameters=_PARAMETERS, state={"x": 1.0, "u": 0.5}, check=_check_two_pools)
 def tsodyks2_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """`tsodyks_synapse` without the active state. As in NEST, the first spike uses `u`, whatever `U` is."""
     if event.post:
         return {}
     x = 1.0 - (1.0 - s.x * (1.0 - s.u)) * exp(-event.elapsed_ms / p.tau_rec)

@@ -23,6 +23,14 @@ def _check(p: Any) -> None:
     check=_check,
 )
 def vogels_sprekeler_synapse(p: Any, s: Any, event: Any) -> dict[str, Value]:
+    """The symmetric rule of Vogels et al. 2011, for inhibitory edges. They need a negative `Wmax`.
+
+    Args:
+        tau: The time constant of the source's trace, in ms.
+        tau_minus: That of the target's trace.
+        eta: The learning rate.
+        alpha: Each presynaptic spike takes `alpha × eta` from the weight's magnitude.
+    """
     size = minimum(abs(s.w) + p.eta * (s.Kplus if event.post else s.Kminus), abs(p.Wmax))
     if event.pre:
         size = maximum(size - p.alpha * p.eta, 0.0)

@@ -62,7 +62,13 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class CheckpointProgress:
-    """Whose a checkpoint is, and how far its run got. Files of version 1 hold no name and no plan."""
+    """Whose a checkpoint is, and how far its run got.
+
+    Attributes:
+        run_name: What `Trainer.save` was given. A file of version 1 has None.
+        n_updates: The updates that are done.
+        n_planned_updates: Those of the whole run. A file of version 1 has None.
+    """
 
     run_name: str | None
     n_updates: int

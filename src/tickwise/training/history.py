@@ -6,9 +6,16 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Record:
-    """An update, with the losses before it, or a validation. `epoch` and `step` count from 1.
+    """An update, with the losses before it, or a validation.
 
-    `losses[condition][loss]` and `rates_hz[condition]` hold the conditions that ran. A validation has step 0.
+    Attributes:
+        epoch: From 1.
+        step: From 1, or 0 for a validation.
+        losses: `losses[condition][loss]`, for the conditions that ran.
+        rates_hz: Their mean rates.
+        learning_rate: That of the update.
+        seconds: How long it took.
+        outdated: Whether this is a validation under losses or inputs that the run has since changed.
     """
 
     epoch: int
@@ -17,11 +24,11 @@ class Record:
     rates_hz: dict[str, float]
     learning_rate: float = 0.0
     seconds: float = field(default=0.0, compare=False)
-    # Whether this is a validation under losses or inputs that the run has since changed.
     outdated: bool = False
 
     @property
     def total(self) -> float:
+        """The sum of all losses."""
         return math.fsum(value for terms in self.losses.values() for value in terms.values())
 
 

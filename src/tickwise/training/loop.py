@@ -17,13 +17,13 @@ _SAVING_SHARE = 0.03
 
 
 class Callback:
-    """Hears of a run's progress. Override what you need."""
+    """Hears of a run's progress, in `train` or `Job.run`. Override what you need."""
 
     def on_start(self, trainer: Trainer) -> None:
-        pass
+        """Called before the first update that is left."""
 
     def on_update(self, trainer: Trainer, record: Record) -> None:
-        pass
+        """Called after each update."""
 
     def on_epoch_end(self, trainer: Trainer, validation: Record) -> bool | None:
         """Return True to stop. A run that resumes at the end of an epoch calls this for it again."""
@@ -33,7 +33,11 @@ class Callback:
 
 
 class Checkpoints(Callback):
-    """Saves after every update that time allows, and when the loop ends, however that comes."""
+    """A `Callback` that calls `Trainer.save` with `path` and `run_name`.
+
+    It saves after every update that keeps saving below 3% of the time, and when the loop ends, however that
+    comes.
+    """
 
     def __init__(self, path: str | os.PathLike[str], run_name: str | None = None) -> None:
         self.path, self.run_name = Path(path), run_name

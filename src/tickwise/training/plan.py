@@ -27,7 +27,18 @@ MAX_UPDATES = 10**7
 
 @dataclass(eq=False)
 class Condition:
-    """A batch of trials of `duration_ms` or `n_ticks`. Its loss is the sum of `losses`."""
+    """A batch of trials, with the losses that judge it.
+
+    Args:
+        name: Its key in a `Record`.
+        inputs: A stimulus for each input population.
+        losses: Each `Loss` by a name. The condition's loss is their sum.
+        n_ticks: The length of a trial.
+        batch_size: The number of trials in a step.
+        start_state: A function that makes the trials' `State`, as a config's `initial_state` does. The
+            default is the cells' start state.
+        duration_ms: In place of `n_ticks`.
+    """
 
     name: str
     inputs: Mapping[str, Stimulus]
@@ -62,10 +73,37 @@ class Condition:
 
 @dataclass(eq=False)
 class Training:
-    """A step runs every condition once: in one update, or with the approach `series` in one update each."""
+    """What to train, and how. A run has at most 10,000,000 updates and 2^31 trials.
+
+    Args:
+        conditions: A step runs each of them once.
+        trained: The names of the projections whose weights change.
+        n_epochs: `train` validates after each.
+        steps_per_epoch: The number of steps in one.
+        approach: With `"series"`, a step has an update for each condition. `"parallel"` and
+            `"series_accumulate"` have one, on the sum of their gradients. `"single"` takes one condition.
+        optimizer: `Adam` by default, `ExponentiatedAdam` or `SGD`.
+        learning_rate: A number, or a function of the number of updates done, such as `WarmupCosine`. Adam
+            moves a weight by about this much, so the default suits weights of about 1 or below. For weights
+            of many pA, use `ExponentiatedAdam` at about 0.02.
+        clipping: A limit on the gradients.
+        keep_signs: Whether weights keep the sign that they start with. Edges onto cells that choose the port
+            by the sign need that, unless their projection has a `sign`, which always holds.
+        keep_best: Whether the `Trainer` holds the weights of the epoch with the lowest validation loss.
+        renew_start_states: Whether each epoch makes its start states anew.
+        surrogate: Replaces the cell models' slopes of a spike: one of `tickwise.cells.surrogates` for all, or
+            some by population.
+        spike_gradient_scale: The share of the gradient that passes from a cell's edges to its spike. `"auto"`
+            is 1 unless gradients then explode, which is measured before the first update. Each try plans the
+            network anew, so give later runs of a large model `trainer.spike_gradient_scale`.
+        recompute_every_ticks: The backward pass keeps the state at this interval, and recomputes the tape
+            between. None keeps the whole tape. `"auto"` does where that is small, and otherwise takes 25 or,
+            where memory matters, the interval that needs least. A GPU goes by its free memory. No choice
+            changes a bit.
+        learning_rule: A local rule, such as `EProp`, in place of backpropagation.
+    """
 
     conditions: list[Condition]
-    # Projections, by name.
     trained: Sequence[str]
     n_epochs: int = 1
     steps_per_epoch: int = 1
@@ -74,18 +112,11 @@ class Training:
     learning_rate: float | Schedule = 0.001
     clipping: Clipping | None = None
     keep_signs: bool = True
-    # Whether to hold the weights of the epoch with the lowest validation loss.
     keep_best: bool = False
-    # Whether each epoch makes its start states anew.
     renew_start_states: bool = True
-    # In place of the cell models' own: one for all, or some by population.
     surrogate: Surrogate | Mapping[str, Surrogate] | None = None
-    # The share of the gradient from a cell's edges that reaches its spike. "auto" is 1, unless that explodes.
     spike_gradient_scale: float | Literal["auto"] = "auto"
-    # None keeps the whole tape. "auto" does where that is small, and otherwise takes 25 or, where memory
-    # matters, the interval that needs least. A GPU goes by its free memory. No choice changes a bit.
     recompute_every_ticks: int | Literal["auto"] | None = "auto"
-    # A local rule, whose pseudo-gradients replace those of backpropagation.
     learning_rule: LearningRule | None = None
 
     @property

@@ -12,7 +12,7 @@ Schedule = Callable[[int], float]
 
 @dataclass(frozen=True)
 class WarmupCosine:
-    """A straight line from `start` to `peak`, then half a cosine down to `end`, then flat."""
+    """A learning rate: a straight line from `start` to `peak`, then half a cosine to `end`, then flat."""
 
     start: float = 0.1
     peak: float = 0.05

@@ -50,10 +50,40 @@ _MOST_UPDATES_WITHOUT_GRADIENT = 100
 
 
 class Trainer:
-    """Holds the master weights and all else that changes. `network` itself keeps its weights.
+    """A training run in progress. It holds the master weights; the network itself keeps its own.
 
-    `engine`, `threads` and `route` change the speed, and never a bit of the result. Nor do the ranks of
+    `engine`, `threads` and `route` are those of `simulate`, and never change a bit. Nor do the ranks of
     `mpi_ranks`, which share each batch's trials. All of them must make the same calls, but for `save`.
+
+    Args:
+        network: What to train.
+        training: How to train it.
+        dtype: That of the cells. Master weights are float32, or float64 in a float64 run.
+        seed: That of stimuli and noise.
+
+    Attributes:
+        gradients: The last update's float64 gradients before clipping, by projection, until the next starts.
+        history (History): Its `updates` and `validations` list each `Record` so far.
+        best_weights: With `keep_best`, those of the best epoch.
+        spike_gradient_scale (float | None): The one in use. If it is to be measured, None until the first
+            update.
+
+    Examples:
+        ```python
+        from tickwise import Network, cells, training
+        from tickwise.stimuli import Poisson
+
+        network = Network(dt_ms=1.0)
+        network.add_input("in", 50)
+        network.add_population("cells", 10, cells.leaky())
+        network.connect_dense("in", "cells", 0.1)
+
+        losses = {"rate": training.TargetFiringRate("cells", rate_hz=50.0)}
+        rest = training.Condition("rest", {"in": Poisson(50.0)}, losses, duration_ms=100, batch_size=2)
+        trainer = training.Trainer(network, training.Training([rest], ["in_to_cells"], n_epochs=30))
+        training.train(trainer, [training.Checkpoints("run.safetensors")])
+        assert trainer.history.validations[-1].total < trainer.history.validations[0].total
+        ```
     """
 
     def __init__(
@@ -88,7 +118,6 @@ class Trainer:
         self._descent = Descent(self._simulator.held_network, training, self.weights)
         require_movable(self._simulator.held_network, training)
         self.history = History()
-        # The last update's float64 gradients before clipping, by projection, until the next update starts.
         self.gradients: Mapping[str, np.ndarray] = {}
         self.best_weights: Mapping[str, np.ndarray] = {}
         self.compile_seconds = 0.0
@@ -183,7 +212,7 @@ class Trainer:
         return self.history.contenders[-1]
 
     def require_gradient(self) -> None:
-        """Raise if there have been updates, and every gradient in them was 0."""
+        """Raise if there have been updates, and every gradient in them was 0. Call it after your own loop."""
         if self.n_updates and not self._had_gradient:
             raise self._no_gradient(self.n_updates)
 

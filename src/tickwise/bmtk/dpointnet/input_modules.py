@@ -18,7 +18,16 @@ from tickwise.stimuli.base import Context, Stimulus
 
 __all__ = ["add_spikes_function", "spikes_function"]
 
-spikes_function, add_spikes_function = SPIKES_FUNCTIONS.decorator, SPIKES_FUNCTIONS.add
+spikes_function = SPIKES_FUNCTIONS.decorator
+"""A decorator that registers the `function_name` of an input of the module `custom_spikes_functions`.
+
+The function gets the keywords `seq_len`, `n_nodes`, `network`, `dtype` and `dt`, and returns counts as
+[tick, node]. `np.random` and `random` are seeded for each trial, so that it gives the same in any batch. For
+training, a function that gives something else when it is called again is refused.
+"""
+
+add_spikes_function = SPIKES_FUNCTIONS.add
+"""`spikes_function` as a call: `add_spikes_function(func, name=None, overwrite=True)`."""
 
 # Training reads each trial again for its backward pass.
 _KEPT_BYTES = 2**28

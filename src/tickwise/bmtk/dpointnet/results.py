@@ -21,13 +21,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class InferenceResult:
-    """`result` is Tickwise's own, with the digest and the final state."""
+    """An inference's result, under DPointNet's names.
+
+    Attributes:
+        result: Tickwise's own, with the digest and the final state.
+    """
 
     result: Result
     stamp_offset_ticks: int
 
     @property
     def spikes(self) -> "InferenceSpikes":
+        """It has `mean_firing_rate`, `to_dataframe`, `to_spikes_table`, `to_sonata`, `to_csv` and `raster`."""
         return InferenceSpikes(self.result, self.stamp_offset_ticks)
 
     @property

@@ -28,7 +28,12 @@ from tickwise.stimuli import SpikeCounts
 
 
 class RNN:
-    """Trains and runs a config. Under `mpirun` or `srun`, the ranks share the work."""
+    """Trains and runs a config. Under `mpirun` or `srun`, the ranks share the work.
+
+    Attributes:
+        job (Job): The loaded config.
+        last_run: What the latest call of `run` or `train` gave.
+    """
 
     def __init__(self, job: Job) -> None:
         self.job, self.dt = job, job.network.dt_ms
@@ -39,6 +44,7 @@ class RNN:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any] | str | os.PathLike[str], **options: Any) -> "RNN":
+        """Load a `Config`, a dict or a path. Keywords are refused, since DPointNet ignores them."""
         require_no_plugin()
         for name in options:
             raise InputError(f"DPointNet ignores the keyword {name} of RNN.from_config; set it in the config")
@@ -56,13 +62,18 @@ class RNN:
         """Nothing stays open."""
 
     def run(self, **options: Any) -> InferenceResult | dict[str, InferenceResult] | None:
-        """Train, if the config does, and run and save each inference. The keywords are those of `Job.run`."""
+        """Train, if the config does, and run and save each inference. The keywords are those of `Job.run`.
+
+        Returns:
+            The inference's result, a dict of several, or None if there is none.
+        """
         run = self._run(self.job, options)
         self._n_calls.update(run.results.keys())
         results = {name: self._wrapped(result) for name, result in run.results.items()}
         return results if len(results) > 1 else next(iter(results.values()), None)
 
     def train(self, **options: Any) -> None:
+        """Only train, which an `RNN` does once. The keywords are those of `Job.run`."""
         if self.job.training is None:
             raise InputError(f"{self.job.config_path} has no training section; add one")
         self._run(replace(self.job, simulations=[]), options)
@@ -152,9 +163,11 @@ def cleanup_tensorflow() -> None:
 
 
 enable_gpu_memory_growth = cleanup_tensorflow
+"""It does nothing, like `cleanup_tensorflow`."""
 
 
 def register_loss_module(*arguments: Any, **options: Any) -> None:
+    """Refuse a loss class for TensorFlow. Write a `Loss`, and add it to `rnn.job.training`."""
     raise InputError(
         "a loss class for TensorFlow cannot run here; write it as a tickwise.training.Loss, and add it to a "
         "condition of rnn.job.training"
@@ -162,3 +175,4 @@ def register_loss_module(*arguments: Any, **options: Any) -> None:
 
 
 add_loss_module = register_loss_module
+"""The same as `register_loss_module`."""

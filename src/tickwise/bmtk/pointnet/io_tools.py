@@ -23,3 +23,4 @@ class _Log:
 
 
 io = _Log()
+"""`log_info`, `log_warning` and `log_error` print on rank 0, and `log_exception` raises an `InputError`."""

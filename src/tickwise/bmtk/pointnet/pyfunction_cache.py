@@ -1,4 +1,8 @@
-"""Registering the functions that a PointNet model names."""
+"""Registering the functions that a PointNet model names.
+
+In a script, registering is global to the process. The last function under a name wins, unless it comes with
+`overwrite=False`.
+"""
 
 from typing import Any
 
@@ -11,8 +15,30 @@ __all__ = [
     *("add_synapse_model", "py_modules"),
 ]
 
-synaptic_weight, add_weight_function = WEIGHT_FUNCTIONS.decorator, WEIGHT_FUNCTIONS.add
-spikes_generator, add_spikes_generator = SPIKES_GENERATORS.decorator, SPIKES_GENERATORS.add
+synaptic_weight = WEIGHT_FUNCTIONS.decorator
+"""A decorator that registers `f(edges, sources, targets)` for the column `weight_function`.
+
+It is called once for each edge type of each group, with three pandas frames that have a row for each edge.
+They hold the groups' datasets and the type tables' columns, and `sources` and `targets` are indexed by node
+id. A dataset `p` of two dimensions is `p.0`, `p.1` and so on.
+
+It returns the final weights, by position, or one for all. They are not multiplied by `nsyns`, and are kept,
+in 8 bytes for each edge. A function that draws random numbers must seed them itself. Under MPI, rank 0 calls
+it for all.
+"""
+
+add_weight_function = WEIGHT_FUNCTIONS.add
+"""`synaptic_weight` as a call: `add_weight_function(func, name=None, overwrite=True)`."""
+
+spikes_generator = SPIKES_GENERATORS.decorator
+"""A decorator that registers `f(node, sim)` as the `spikes_function` of an input of the module `function`.
+
+It returns a node's times in ms. `node` has `node_id` and its columns. `sim` has `dt`, `tstop` and `n_steps`,
+which are the simulator's whatever `run` is given.
+"""
+
+add_spikes_generator = SPIKES_GENERATORS.add
+"""`spikes_generator` as a call: `add_spikes_generator(func, name=None, overwrite=True)`."""
 
 
 def add_cell_model(
@@ -28,6 +54,7 @@ def add_cell_model(
 def cell_model(
     func: Function | str | None = None, *, directive: str | None = None, **options: Any
 ) -> Function:
+    """`add_cell_model` as a decorator, to put above `@cells.cell_model(...)`."""
     if callable(func):
         return CELL_MODELS.decorator(func, name=directive or options.get("name"))
     return CELL_MODELS.decorator(name=directive or options.get("name") or func)
@@ -43,6 +70,7 @@ def add_synapse_model(func: Function, name: str | None = None, overwrite: bool =
 
 
 def synapse_model(func: Function | None = None, *, name: str | None = None, **options: Any) -> Function:
+    """`add_synapse_model` as a decorator, to put above `@synapses.synapse_model(...)`."""
     if not callable(func):
         return lambda model: synapse_model(model, name=name or func)
     add_synapse_model(func, name)
@@ -54,7 +82,11 @@ def _never_called(func: Function | None = None, *arguments: Any, **options: Any)
     return func or _never_called
 
 
-model_processing = add_cell_processor = _never_called
+model_processing = _never_called
+"""A decorator that does nothing. A model that names a cell processor is refused."""
+
+add_cell_processor = _never_called
+"""`model_processing` as a call."""
 
 
 class _Functions:
@@ -76,3 +108,4 @@ class _Functions:
 
 
 py_modules = _Functions()
+"""PointNet's registry, for older scripts. Its `add_` methods take the name first."""

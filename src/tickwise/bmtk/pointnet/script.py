@@ -34,6 +34,7 @@ class PointNetwork:
 
     @classmethod
     def from_config(cls, conf: ConfigSource) -> "PointNetwork":
+        """Name the circuit of a `Config`, a dict or a path."""
         return cls(Config.load(conf))
 
     def add_weight_function(self, fnc: Function, name: str | None = None, **options: Any) -> None:
@@ -49,7 +50,11 @@ class PointNetwork:
 
 
 class PointSimulator:
-    """Runs a config and writes its outputs. Under `mpirun` or `srun`, the ranks share each run."""
+    """Runs a config and writes its outputs. Under `mpirun` or `srun`, the ranks share each run.
+
+    Attributes:
+        last_run: What the latest call of `run` gave. Its result holds the spikes of all calls so far.
+    """
 
     def __init__(self, config: Config, graph: PointNetwork, n_thread: int | None = None) -> None:
         require_no_plugin()
@@ -61,7 +66,6 @@ class PointSimulator:
         self._functions = self._model.input_weight_functions()
         durations_ms = self._model.durations_ms
         self.tstop: float | list[float] = durations_ms if len(durations_ms) > 1 else durations_ms[0]
-        # The last run: its result holds the spikes of all runs so far.
         self.last_run: Run | None = None
         self._simulator: Simulator | None = None
         self._done_ms: list[float] = []
@@ -73,6 +77,11 @@ class PointSimulator:
     def from_config(
         cls, configure: ConfigSource, graph: PointNetwork, n_thread: int | None = None
     ) -> "PointSimulator":
+        """Read and check the model, and call its weight functions.
+
+        An edit of the config, or a new weight function, after this is refused. `n_thread` is cut to the cores
+        that are there.
+        """
         return cls(Config.load(configure), graph, n_thread)
 
     @property
@@ -84,7 +93,11 @@ class PointSimulator:
         return 0.0
 
     def run(self, tstop: float | Sequence[float] | None = None, **options: Any) -> None:
-        """Simulate for `tstop` ms, going on from the last call. The keywords are those of `Job.run`."""
+        """Simulate for `tstop` ms more, write the outputs, and print the notes.
+
+        The files hold all calls so far, to the bits of one long run, so each call writes them again. The
+        keywords are those of `Job.run`, such as `resume`.
+        """
         if self._merged().files.content != self._as_built:
             raise InputError(
                 "the config was edited after PointSimulator.from_config, where that has no effect; edit it "

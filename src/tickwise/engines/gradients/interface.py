@@ -27,11 +27,15 @@ _TAPE_BYTES, _TAPE_BYTES_PER_CELL, _SHORTEST_TAPE_TICKS = 2**28, 16, 25
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """A float64 sum over ticks, for each trial and cell, of `term(state, spike)`.
+    """A float64 sum over ticks, for each trial and cell, that a `Loss` reads.
 
-    The term is traced like a cell, and sees the state after the tick, in float32 or wider, with the old one
-    as `state.before_tick`. `window` counts ticks from the start of the pass, so `slice(50, -10)` trims both
-    ends. So does `window_ms`, in ms.
+    Args:
+        population: The cells.
+        term: `term(state, spike)`, which is traced like a cell. It sees the state after the tick, in float32
+            or wider, and the old one as `state.before_tick`.
+        window: The ticks that count, from the start of the pass. `slice(50, -10)` trims both ends.
+        window_ms: The same as `(start, stop)` in ms. None is the trial's own end, and a negative time counts
+            back from the last.
     """
 
     population: str

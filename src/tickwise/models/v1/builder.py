@@ -33,7 +33,16 @@ Row = dict[str, Any]
 def write_v1(
     components: str | os.PathLike[str], folder: str | os.PathLike[str], n_neurons: int, *, seed: int = 0
 ) -> Path:
-    """Build a column from a folder of components, write it into `folder`, and return its config's path."""
+    """Build a column of V1 from fitted components, as SONATA with its targets and a training config.
+
+    Args:
+        components: A folder with the files that `docs/reference/v1.md` lists.
+        folder: Where to write it.
+        n_neurons: From 100 to 300,000. The time to draw the edges grows with its square.
+
+    Returns:
+        The config's path.
+    """
     n_neurons, seed = check_size("the V1 column", n_neurons, smallest=100), check_seed(seed)
     require(n_neurons <= MAX_NEURONS, "n_neurons", n_neurons, f"be at most {MAX_NEURONS:,}")
     parts = Components(Path(components))

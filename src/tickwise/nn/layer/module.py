@@ -35,7 +35,10 @@ class _Link(NamedTuple):
 
 
 class CellState(dict[str, Tensor]):
-    """A layer's state variables, each with the shape of one tick. `state.v` is `state["v"]`."""
+    """A dict of a layer's states, each with the shape of one tick. Gradients pass through it.
+
+    `state.v` is `state["v"]`, to read or to set.
+    """
 
     _link: _Link | None = None
 
@@ -64,10 +67,35 @@ torch.serialization.add_safe_globals([CellState])
 
 
 class CellLayer(Identified):
-    """One cell for each element of its input: current as [tick, *shape] goes in, and spikes come out.
+    """A layer of neurons for any PyTorch model: current as [tick, *shape] goes in, and spikes come out.
 
-    The cell's parameters broadcast against `shape`. Those in `train_parameters` are in `cell_parameters`.
-    `output` is "spikes" or a state variable such as "v", or a list of them for a tuple of tensors.
+    It has one cell for each element of a tick, so it needs no size. The input is the cell's injected current,
+    or goes to its first port if it reads none. Cells that need the adaptive solver are refused.
+    `docs/reference/pytorch.md` has the other limits.
+
+    Args:
+        cell: A built-in model or your own, with its parameters. They broadcast against `shape`: for images,
+            one value for each channel is [channel, 1, 1].
+        dt_ms: The length of a tick, for cells that have time constants.
+        train_parameters: The cell's parameters that become PyTorch parameters.
+        surrogate: The slope of a spike, by default the model's own. Unlike the other arguments,
+            `layer.surrogate` may be replaced between calls, which compiles a kernel.
+        output: `"spikes"`, or a state such as `"v"`. A list of them gives a tuple of tensors.
+
+    Attributes:
+        cell_parameters: The trained parameters, by name, in the shapes in which the cell got them.
+
+    Examples:
+        ```python
+        import torch
+
+        from tickwise import cells
+        from tickwise.nn import CellLayer
+
+        layer = CellLayer(cells.leaky(beta=torch.full((12, 1, 1), 0.9)), train_parameters=["beta"])
+        layer(torch.rand(25, 4, 12, 8, 8)).sum().backward()
+        assert layer.cell_parameters["beta"].grad.shape == (12, 1, 1)
+        ```
     """
 
     cell: Cell
@@ -107,12 +135,20 @@ class CellLayer(Identified):
         )
 
     def forward(self, current: Tensor, state: CellState | None = None, *, return_state: bool = False) -> Any:
-        """Run all ticks, from `state` or afresh. With `return_state`, return the final state as well."""
+        """Run all ticks, from `state` or afresh. With `return_state`, return the final state as well.
+
+        The backward pass runs the cells again from `current`, so do not change that in place after the call.
+        NaN and infinity pass through, and a NaN membrane does not fire.
+        """
         outputs, final = self._run(current, state, True)
         return (outputs, final) if return_state else outputs
 
     def step(self, current: Tensor, state: CellState | None = None) -> tuple[Any, CellState]:
-        """Run one tick, whose current has no axis of time. Return its output and the new state."""
+        """Run one tick, whose current has no axis of time. Return its output and the new state.
+
+        Forward hooks do not see this method. For those, and behind a `PrecisionBoundary`, call the layer on
+        one tick.
+        """
         return self._run(current, state, False)
 
     def to_cell(self) -> Cell:

@@ -25,11 +25,35 @@ _FLOATS = tuple(TORCH_DTYPES[dtype] for dtype in COMPUTE_DTYPES.values())
 
 
 class SparseProjection(Identified):
-    """Sums `count × weight × basis[synapse_type]` over each target's edges exactly, and rounds once.
+    """The engines' synaptic sum as a module, for networks whose cells you write in PyTorch.
 
-    `source`, `target`, `weight` and `synapse_type` have one value per edge, and pairs may repeat. `basis` is
-    [synapse type, basis]. The parameter `weight` keeps the order given: in float64 if it came as a float64
-    tensor or array, and otherwise in float32. `route` changes the speed, and never a bit.
+    It sums `count × weight × basis[synapse_type]` over each target's edges exactly, and rounds once. Each
+    call passes over the weights, to see any change, so the engines are faster for a whole network. `half()`
+    rounds the weights and leaves the basis: for float32 master weights, cast the spikes instead.
+
+    Args:
+        source: An integer for each edge. Pairs may repeat.
+        target: The same.
+        weight: A number for each edge. It becomes the parameter `weight`, in the order given: float64 from a
+            float64 tensor or array, and otherwise float32.
+        n_source: The number of sources.
+        n_target: The number of targets.
+        basis: [synapse type, basis], kept in float64, with no gradient. The default is `[[1]]`.
+        synapse_type: Each edge's row of `basis`. It is needed if there are several rows.
+        route: It changes no bit, and can be set later. On a CPU, `"scatter"` suits sparse activity,
+            `"gather"` dense activity in a batch, and `"auto"` chooses on each call. CUDA tensors take the
+            routes of the CUDA engine.
+
+    Examples:
+        ```python
+        import torch
+
+        from tickwise.nn import SparseProjection
+
+        projection = SparseProjection([0, 1, 1], [0, 0, 1], [0.5, 0.5, 2.0], n_source=2, n_target=2)
+        projection(torch.tensor([[2.0, 2.0], [0.0, 1.0]])).sum().backward()
+        assert projection.weight.grad.tolist() == [2.0, 3.0, 3.0]
+        ```
     """
 
     _edges: Tensor
@@ -71,9 +95,14 @@ class SparseProjection(Identified):
         )
 
     def forward(self, spikes: Tensor, initial: Tensor | None = None, *, inplace: bool = False) -> Tensor:
-        """Take [batch, n_source] counts from 0 to 255, and return [batch, n_target, n_basis] in their dtype.
+        """Return [batch, n_target, n_basis], in the dtype of `spikes`.
 
-        `initial` is added after the rounding. With `inplace`, the result is written into it.
+        Args:
+            spikes: [batch, n_source] whole counts from 0 to 255, as float64, float32, bfloat16 or float16.
+            initial: Added after the rounding, with the result's shape and dtype. Biases and real-valued
+                signals enter here.
+            inplace: Whether to write the result into `initial`, and return that. Values and gradients are the
+                same. Compiled with gradients, it goes through a temporary.
         """
         self._check(spikes, initial)
         weight = watched_view(self.weight, "a SparseProjection's weight")

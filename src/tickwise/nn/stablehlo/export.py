@@ -37,9 +37,20 @@ _QUESTIONS = frozenset(
 
 
 def to_stablehlo(module: torch.nn.Module, example: Any) -> str:
-    """Return MLIR text whose `@main` computes `module(example)` for inputs of the example's shape and dtype.
+    """Return a module's forward pass as MLIR text. It needs no compiler.
 
-    A tuple is several arguments. Weights become constants, and each side of a boundary a `stablehlo.convert`.
+    Weights become constants, up to 1 GiB. What `docs/reference/export.md` does not list is refused, with the
+    names of the layer and the operation.
+
+    A `NetworkModule` starts from its initial state, and returns readouts but no state or recordings. It
+    checks nothing as it runs: counts must be whole numbers from 0 to 255, and an overflow raises no error. A
+    `CellLayer`'s state may go in and out, in the order of its variables. So a module that calls
+    `layer.step(current, state)` exports as one tick of a stream.
+
+    Args:
+        module: It runs once, on the example.
+        example: A tensor, or a tuple of arguments. `@main` takes tensors of those shapes and dtypes, and
+            returns the module's tensors in order.
     """
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"to_stablehlo takes a torch.nn.Module; it got {module!r:.80}")

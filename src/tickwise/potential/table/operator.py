@@ -42,7 +42,37 @@ def tabulate_fusion_se_a(
     last_layer_size: int,
     **options: Unpack[Options],
 ) -> np.ndarray:
-    """Return `out[atom, m, l] = Σ_j g_l(em_x[atom, j]) · em[atom, j, m]`, with g read from the table."""
+    """Return `out[atom, m, l] = Σ_j g_l(em_x[atom, j]) · em[atom, j, m]`, with g read from the table.
+
+    This is DeePMD-kit's operator, with its arguments, in float64 or float32. It needs no extra. Shapes are
+    for n atoms, N slots and L channels. `out`, and `dy` and `dz_dy` of the gradients, are (n, 4, L).
+
+    Args:
+        table: (rows, 6L). `table[k, 6l + p]` multiplies u^p, where u is the distance from the start of row k.
+            Outside the table, g goes on as its tangent.
+        table_info: lower, upper, max, the stride below upper, the stride above it, and a sixth value that is
+            ignored. The table's rows must fit it.
+        em_x: (n, N) or (nN, 1).
+        em: (n, N, 4).
+        last_layer_size: L, up to 4,096.
+        **options: Every function here takes them. `engine` is `"cpu"`, the default, `"cuda"` or
+            `"reference"`, and `threads` is by default every core; neither changes a bit.
+            `validate_sorted=True` refuses a real neighbour behind the padding. `tail` is `"sentinel"`, the
+            default, or `"copied"`, as `docs/reference/potential.md` explains.
+
+    Examples:
+        ```python
+        import numpy as np
+
+        from tickwise.potential import tabulate_fusion_se_a
+
+        # g(x) = x², in one channel and two rows. One real neighbour is followed by three padded slots.
+        table, info = np.array([[0.0, 0, 1, 0, 0, 0], [1, 2, 1, 0, 0, 0]]), np.array([0, 1, 2, 1, 1, -1.0])
+        em_x = np.array([[1.5, 0.5, 0.5, 0.5]])
+        em = np.array([[[1.0, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]])
+        assert tabulate_fusion_se_a(table, info, em_x, em, 1)[0, 0, 0] == 1.5**2 + 3 * 0.5**2
+        ```
+    """
     return tabulate_fusion_se_atten(table, table_info, em_x, em, None, last_layer_size, **options)
 
 
@@ -85,7 +115,7 @@ def tabulate_fusion_se_a_hvp(
     dy: ArrayLike,
     **options: Unpack[Options],
 ) -> Gradients:
-    """Return the rest of the second gradient, for `em_x` and `em`: a Hessian-vector product."""
+    """Return the rest of the second gradient, for `em_x` and `em`, which DeePMD-kit lacks."""
     return tabulate_fusion_se_atten_hvp(
         table, table_info, em_x, em, None, dz_dy_dem_x, dz_dy_dem, None, dy, **options
     )
@@ -101,7 +131,13 @@ def tabulate_fusion_se_atten(
     is_sorted: bool = True,
     **options: Unpack[Options],
 ) -> np.ndarray:
-    """As `tabulate_fusion_se_a`, with g replaced by `g · two_embed + g`. None stands for no gate."""
+    """As `tabulate_fusion_se_a`, with g replaced by `g · two_embed + g`.
+
+    Args:
+        two_embed: (nN, L) or (n, N, L), or None for no gate.
+        is_sorted: Whether an atom's padding comes last, so that it is read once. A finite difference in one
+            padded slot moves where it begins, so check such gradients with False.
+    """
     with _call(table, table_info, (em_x, em, two_embed), last_layer_size, is_sorted, **options) as (
         engine,
         operands,

@@ -68,10 +68,28 @@ class Axis:
 
 
 class LGN:
-    """A table of LGN cells before a screen. `table` has the columns of the Allen Institute's LGN nodes.
+    """LGN cells before a screen, for `DriftingGratings`, `GreyScreen` and `Movie`.
 
-    With `normalise_edges`, a blur that reaches past the screen is scaled back up to a sum of 1. A field whose
-    centre is off the screen is moved to the nearest edge.
+    A pixel is one degree, and a frame is 1 ms. A cell fires in a tick with the probability 1 − exp(−rate ×
+    dt). A field whose centre is off the screen is moved to the nearest edge.
+
+    Args:
+        table: A dict or a DataFrame with the columns of the Allen Institute's LGN nodes, which
+            `docs/reference/v1.md` lists.
+        n_rows: The height of the screen, from 2 to 4,096.
+        n_columns: Its width, likewise.
+        normalise_edges: Whether a blur that reaches past the screen is scaled back up to a sum of 1.
+
+    Examples:
+        ```python
+        from tickwise import stimuli
+
+        table = {"model_id": ["sON_TF4"], "x": [10.0], "y": [8.0], "spatial_size": [4.0]}
+        for name, bumps in {"weight": (3.0, -1.5), "kpeaks": (20.0, 50.0), "delay": (0.0, 5.0)}.items():
+            table |= {f"{name}_dom_{k}": [bumps[k]] for k in (0, 1)}
+        lgn = stimuli.LGN(table, n_rows=20, n_columns=30)
+        assert stimuli.GreyScreen(lgn).rates_hz([0]) == 8.25
+        ```
     """
 
     def __init__(

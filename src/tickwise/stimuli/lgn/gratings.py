@@ -105,10 +105,20 @@ def _fill_rates(
 
 
 class DriftingGratings(Visual):
-    """A sine grating from `start_ms` to `stop_ms`, with a blank screen before and after.
+    """The spikes of LGN cells before a drifting sine grating. `seed` and `stream` are those of `Poisson`.
 
-    Trial k drifts toward `directions_deg[k mod their number]`, counted from the screen's x axis to its y
-    axis. Directions and phases that are not given are drawn for each trial.
+    Args:
+        lgn: The cells, one for each row of the input population.
+        directions_deg: Where it drifts to, counted from the screen's x axis to its y axis. Trials take them
+            in turn. By default each trial draws one.
+        phase_deg: By default each trial draws one.
+        temporal_hz: The temporal frequency.
+        cycles_per_deg: The spatial frequency.
+        contrast: The amplitude of the luminance.
+        start_ms: A whole number. Before it, the screen is blank.
+        stop_ms: The same for the end. The default is as good as never.
+        clockwise: Whether directions count the other way round.
+        reverse: Whether the grating is turned by 180°.
     """
 
     def __init__(

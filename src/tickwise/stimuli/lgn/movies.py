@@ -42,9 +42,16 @@ def _convolve(kernels: np.ndarray, seen: np.ndarray, frame_of_ms: np.ndarray, re
 
 
 class Movie(Visual):
-    """Luminance as [frame, row, column], with 0 for the blank screen that comes before and after.
+    """The spikes of LGN cells before a movie. `seed` and `stream` are those of `Poisson`.
 
-    With [movie, frame, row, column], trial k shows movie k modulo their number.
+    A movie is filtered once, and its rates take 4 bytes for each cell and ms.
+
+    Args:
+        lgn: The cells, one for each row of the input population.
+        frames: Luminance as [frame, row, column], with 0 for the blank screen that comes before and after.
+            With [movie, frame, row, column], trial k shows movie k modulo their number.
+        frame_ms: The length of a frame, from 1.
+        start_ms: A whole number.
     """
 
     def __init__(

@@ -79,7 +79,7 @@ class Visual(Stimulus):
 
     @ieee_mode()
     def rates_hz(self, time_ms: ArrayLike, trial: int = 0, seed: int = 0) -> np.ndarray:
-        """Return [time, cell] for an input population named `lgn`, in a run with this seed."""
+        """Return the rates as [time, cell], for an input population named `lgn` in a run with this seed."""
         frames = tick_containing(np.ravel(time_ms), 1.0)
         if frames.min(initial=0) < 0:
             raise InputError(f"time_ms holds {np.min(time_ms)}; times must be 0 or later")

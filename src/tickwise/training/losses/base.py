@@ -16,47 +16,80 @@ from tickwise.stimuli.base import Stimulus
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One condition's trials, as one loss sees them. `tallies` and `signals` are those that it asked for."""
+    """One condition's trials, as one `Loss` sees them.
 
-    # float64 [trial, cell].
+    Attributes:
+        tallies: float64 [trial, cell], for each that it asked for.
+        signals: [trial, tick, cell], for each that it asked for: float64, or uint8 spikes.
+        result: The trials' spikes.
+        weights: The master weights of every projection.
+        memory: What this loss left at the last update, and nothing before the first.
+        inputs: The condition's stimuli.
+        trials: The trials' numbers. With `seed`, they give a loss its random draws.
+        seed: The run's.
+        n_ticks: The length of a trial.
+        validating: If true, derivatives and memory are not used.
+    """
+
     tallies: list[np.ndarray]
-    # [trial, tick, cell]: float64, or uint8 spikes.
     signals: list[np.ndarray]
     result: Result
-    # The master weights of every projection.
     weights: Mapping[str, np.ndarray]
-    # What this loss left at the last update, and nothing before the first.
     memory: Mapping[str, np.ndarray]
     inputs: Mapping[str, Stimulus]
-    # With the seed, these numbers give a loss its random draws.
     trials: range
     seed: int
     n_ticks: int
-    # In validation, derivatives and memory are not used.
     validating: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """A loss's value, and its derivatives: one for each of its tallies and signals. They may be broadcast."""
+    """A loss's value, and its derivatives, which may be broadcast.
+
+    Args:
+        value: The loss.
+        by_tally: One for each of its tallies.
+        by_signal: One for each of its signals.
+        by_weights: By projection, for a loss on the weights themselves.
+        memory: Kept for the next update's `Batch`, and in checkpoints.
+    """
 
     value: float
     by_tally: Sequence[ArrayLike] = ()
     by_signal: Sequence[ArrayLike | PoolSlopes] = ()
-    # By projection, for a loss on the weights themselves.
     by_weights: Mapping[str, np.ndarray] = field(default_factory=dict)
-    # Kept for the next update, and in checkpoints.
     memory: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 class Loss:
-    """A term of a condition's loss. It keeps no state of its own, so that a checkpoint holds everything.
+    """The base of a condition's losses. It keeps no state of its own, so that a checkpoint holds everything.
 
-    Tallies with the same population, term function and window are computed once for all losses.
+    A subclass lists what it reads, and overrides `evaluate`. It keeps the same bits on every machine only if
+    its own arithmetic does. `TorchLoss` takes a PyTorch function instead.
+
+    Attributes:
+        tallies: Each `Tally` that it reads. Those with the same population, term function and window are
+            computed once for all losses.
+        signals: Pairs of a population and `"spikes"` or a state. Each costs an array of [trial, tick, cell].
+        remembers_all_conditions (bool): If set, it also sees the other conditions' batches, and remembers the
+            mean over an update's ticks.
+
+    Examples:
+        ```python
+        from tickwise import training
+
+
+        class LateSpikes(training.Loss):
+            tallies = [training.Tally("v1", lambda state, spike: spike, window_ms=(25, None))]
+
+            def evaluate(self, batch):
+                [counts] = batch.tallies
+                return training.Evaluation(counts.mean(), by_tally=[1 / counts.size])
+        ```
     """
 
     tallies: Sequence[Tally] = ()
-    # (population, "spikes" or a state variable). Each costs an array of [trial, tick, cell].
     signals: Sequence[tuple[str, str]] = ()
     # If set, it also sees the other conditions' batches, and remembers the mean over an update's ticks.
     remembers_all_conditions = False
@@ -79,6 +112,7 @@ class Loss:
         return self
 
     def evaluate(self, batch: Batch) -> Evaluation:
+        """Return the loss of a batch, with its derivatives."""
         raise NotImplementedError
 
 

@@ -22,7 +22,14 @@ from tickwise.training.losses.base import Batch, Evaluation, Loss
 
 @dataclass(frozen=True)
 class AnswerPools:
-    """The rows that answer label 0, and those for label 1. They do so for `response_ms` after the delay."""
+    """The cells that answer a `DelayedCue`, and when they do.
+
+    Args:
+        a: The rows for label 0.
+        b: Those for label 1. The pools may not overlap.
+        cue_ms: The response window opens after this and the trial's delay, whatever the input's cue is.
+        response_ms: Its length.
+    """
 
     a: range = range(100)
     b: range = range(100, 200)
@@ -56,7 +63,9 @@ def shown_in(inputs: Mapping[str, Stimulus], network: Network, seed: int, trials
 class DelayedAssociation(Loss):
     """The cross-entropy of a `DelayedCue`'s label, with the logit (rate of b − rate of a) / `temperature_hz`.
 
-    Rates are over the whole response window, even where the trial cuts it short.
+    Rates are over the ticks that start in the response window. They divide by the whole window, even where
+    the trial cuts it short. The condition needs exactly one delayed cue among its inputs. `pools` is by
+    default `AnswerPools()`.
     """
 
     def __init__(

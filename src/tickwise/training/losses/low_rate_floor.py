@@ -12,7 +12,10 @@ from tickwise.training.losses.selection import window_length_ms
 
 
 class LowRateFloor(Loss):
-    """`cost` times the mean over `rows` of max(0, floor − rate)², in Hz². Rates are over the batch."""
+    """`cost` × the mean over cells of max(0, floor − rate)², in Hz². Rates are over the batch.
+
+    `rows` are by default all. `window` and `window_ms` are those of a `Tally`.
+    """
 
     def __init__(
         self,

@@ -56,10 +56,16 @@ class _Tuned(Loss):
 
 
 class OrientationSelectivity(_Tuned):
-    """The squared errors of each cell type's OSI and DSI, where `recorded` holds both for each type.
+    """The squared errors of each cell type's OSI and DSI under `DriftingGratings`. Without any, it is 0.
 
     A type's OSI in a trial is Σ rate·cos 2Δ / Σ rate, where Δ is the grating's angle to a cell's preference.
-    Unless `mean_decay` is None, each rate is first divided by that cell's running mean.
+    The other arguments are those of `RateDistribution`.
+
+    Args:
+        tuning_deg: Each row's preferred direction.
+        recorded: The OSI and the DSI of each type.
+        mean_decay: Each rate is first divided by the cell's running mean, of which an update keeps this
+            share. With None it is not.
     """
 
     def __init__(
@@ -123,7 +129,10 @@ class OrientationSelectivity(_Tuned):
 
 
 class OffPreferenceSpikes(_Tuned):
-    """The mean of rate × (the grating's angle to the cell's orientation − 45° × `subtraction_ratio`)."""
+    """The mean of rate × (the grating's angle to the cell's orientation − 45° × `subtraction_ratio`).
+
+    The other arguments are those of `OrientationSelectivity`.
+    """
 
     def __init__(
         self,

@@ -17,7 +17,13 @@ from tickwise.training.losses.selection import window_length_ms
 
 
 class RateGroup(NamedTuple):
-    """Some cells, the share of them that should lie below each point of the grid, and their term's factor."""
+    """A group of cells in a `RateCDF`.
+
+    Attributes:
+        rows: The cells.
+        target_cdf: The share of them that should lie below each point of the grid.
+        weight: The factor on their term.
+    """
 
     rows: ArrayLike
     target_cdf: ArrayLike
@@ -25,9 +31,10 @@ class RateGroup(NamedTuple):
 
 
 class RateCDF(Loss):
-    """`cost` times the weighted mean squared errors of the groups' cumulative distributions of ln(1 + Hz).
+    """`cost` × the weighted mean squared errors of the groups' cumulative distributions of ln(1 + Hz).
 
-    Rates are over the batch. At x of `grid`, a cell counts as sigmoid((x − ln(1 + rate)) / bandwidth).
+    Rates are over the batch. At x of `grid`, a cell counts as sigmoid((x − ln(1 + rate)) / bandwidth). Cells
+    in no `RateGroup` are free. `window` and `window_ms` are those of a `Tally`.
     """
 
     def __init__(

@@ -19,7 +19,17 @@ _HUBER_WIDTH = 0.002
 class RateDistribution(Loss):
     """A quantile Huber loss between each cell type's sorted rates and a sample of its recorded ones.
 
-    `seed` draws that sample. Cells with equal rates are ranked at random, from the run's seed and trials.
+    Cells with equal rates are ranked at random, from the run's seed and trials. `window` and `window_ms` are
+    those of a `Tally`.
+
+    Args:
+        population: The cells.
+        cell_types: A name for each row.
+        recorded_hz: The recorded rates of each type. A type without any is refused.
+        cost: A factor on the loss.
+        core: A flag for each row: whether it counts. By default all do.
+        annulus_weight: The same loss on the other cells is added, times this.
+        seed: It draws the sample.
     """
 
     def __init__(

@@ -41,9 +41,16 @@ def fano_factors(counts: np.ndarray, width_ticks: int) -> tuple[np.ndarray, np.n
 
 
 class Synchrony(Loss):
-    """The mean squared error of the Fano factor of pooled spikes, over the widths of `bin_widths_ms`.
+    """`cost` × the mean squared error of the Fano factor of pooled spikes, over several bin widths.
 
-    Each pool holds about 70 of `rows` in one trial, drawn from `seed`, the run's seed and the batch's trials.
+    `window` and `window_ms` are those of a `Tally`.
+
+    Args:
+        rows: The cells to pool.
+        recorded_fano: The targets, for 20 widths from 1 to 1,000 ms in equal ratios. The widths that fit the
+            window more than twice count.
+        n_pools: Each holds about 70 cells in one trial.
+        seed: With the run's seed and the batch's trials, it draws the pools.
     """
 
     def __init__(

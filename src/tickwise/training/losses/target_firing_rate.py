@@ -12,7 +12,12 @@ from tickwise.training.losses.base import Batch, Evaluation, Loss, spike_count
 
 
 class TargetFiringRate(Loss):
-    """`cost` × the mean over trials and cells of (rate − target)², in Hz². Give one target, or one a row."""
+    """`cost` × the mean over trials and cells of (rate − target)², in Hz².
+
+    Args:
+        population: The cells.
+        rate_hz: One target, or one for each row.
+    """
 
     def __init__(self, population: str, rate_hz: ArrayLike, cost: float = 1.0) -> None:
         require(0 < cost < np.inf, "cost", cost, "be finite, above 0")

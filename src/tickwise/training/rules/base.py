@@ -16,9 +16,28 @@ from tickwise.training.rules.edge import RuleEdge
 
 @dataclass(eq=False, kw_only=True)
 class LearningRule:
-    """Override `term`. Its sum over a trial, averaged over the batch, goes to the optimizer as a gradient.
+    """The base of local rules, which give the optimizer a pseudo-gradient in place of backpropagation's.
 
-    `gradient_clip_norm` limits that over the edges from each population. The bounds act after the optimizer.
+    A subclass overrides `term`. Its sum over a trial, averaged over the batch, is the pseudo-gradient. The
+    optimizer descends, so a positive term lowers the weight. `docs/reference/training.md` has the terms of
+    the built-in rules, all of which take these arguments.
+
+    Args:
+        gradient_clip_norm: Limits the L2 norm over the edges from each population.
+        min_weight: A bound, which acts after the optimizer and before the constraint on the sign.
+        max_weight: The same from above.
+
+    Examples:
+        ```python
+        from tickwise import training
+
+
+        class BCM(training.LearningRule):
+            def term(self, edge):
+                pre, post = edge.running_mean(edge.count, 20.0), edge.running_mean(edge.spike, 20.0)
+                threshold = edge.running_mean(post * post, 200.0) / 0.01
+                return -pre * post * (post - threshold)
+        ```
     """
 
     gradient_clip_norm: float | None = None
@@ -26,7 +45,15 @@ class LearningRule:
     max_weight: float | None = None
 
     def term(self, edge: RuleEdge) -> Value:
-        """It is traced like a cell, once for each population that trained edges end on."""
+        """Return one edge's term in one tick. It is traced like a cell, once for each target population.
+
+        A term that is linear in `count`, `bases` and `count_times`, with any factors from the target, costs
+        an edge work only where a spike crosses it. Any other, and one that reads `weight`, runs on every edge
+        in every tick, which is far slower.
+
+        Each state that it reads takes 8 bytes for each cell and tick of a trial. Where a batch's would exceed
+        256 MiB, and on ranks, the trials run a second time, a few at once.
+        """
         raise InputError("it has no term; define term(self, edge) in a subclass of LearningRule")
 
     def scaled(self, gradient: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -32,7 +32,14 @@ Mixer = Callable[[np.ndarray], ArrayLike]
 
 @dataclass(frozen=True, eq=False)
 class RuleTrial:
-    """One trial, for `RuleEdge.given`."""
+    """One trial, for `RuleEdge.given`.
+
+    Attributes:
+        number: Its number in the run.
+        ticks: Its ticks.
+        inputs: The condition's stimuli.
+        seed: The run's.
+    """
 
     number: int
     ticks: range
@@ -48,9 +55,18 @@ class Arrival(NamedTuple):
 
 
 class RuleEdge:
-    """An edge in one tick. `count` spikes arrive, and `spike`, `state` and `constants` are its target's.
+    """What `LearningRule.term` sees: an edge and its target in one tick, in float64.
 
-    `state` is that after the tick. `bases` is `count` times the edge's row of the projection's basis.
+    Attributes:
+        count (Value): The number of spikes that arrive.
+        bases (list[Value]): `count` times the edge's row of the projection's basis.
+        weight (Value): The edge's weight.
+        spike (Value): The target's spike.
+        state (SimpleNamespace): The target's state after the tick, such as `state.v`.
+        constants (SimpleNamespace): The target's constants.
+        dt_ms (float): The length of a tick.
+        population (Population): The target's population.
+        network (Network): The whole network.
     """
 
     def __init__(self, graph: Graph, network: Network, population: Population, request: Request) -> None:
@@ -98,9 +114,11 @@ class RuleEdge:
         return self.recur(lambda old: kept * old + value)
 
     def trace(self, value: Value, tau_ms: float) -> Value:
+        """Return x[t] = exp(−dt / tau_ms) × x[t − 1] + value[t], which starts each trial at 0."""
         return self.decayed(value, float(exp(np.array(-self.dt_ms / _positive(tau_ms)))))
 
     def running_mean(self, value: Value, tau_ms: float) -> Value:
+        """Return (1 − exp(−dt / tau_ms)) times the trace."""
         return -float(expm1(np.array(-self.dt_ms / _positive(tau_ms)))) * self.trace(value, tau_ms)
 
     def loss_by(self, variable: str) -> Value:

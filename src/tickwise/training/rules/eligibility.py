@@ -21,9 +21,13 @@ from tickwise.training.rules.edge import RuleEdge
 
 @dataclass(eq=False, kw_only=True)
 class EProp(LearningRule):
-    """The signal is the loss's direct derivative by the target's voltage, through its spike too.
+    """e-prop, for `glif3` and `glif3_nest`: an edge's eligibility trace times its target's learning signal.
 
-    `surrogate_dampening` is the height of the spike's triangular slope, by default that of the surrogate.
+    The signal is the loss's direct derivative by the target's voltage, through its spike too.
+
+    Args:
+        surrogate_dampening: The height of the spike's triangular slope, by default that of the surrogate.
+        learning_signal_clip: Limits the signal's magnitude.
     """
 
     surrogate_dampening: float | None = None
@@ -67,7 +71,11 @@ class EProp(LearningRule):
 
 @dataclass(eq=False, kw_only=True)
 class ThreeFactor(EProp):
-    """e-prop with a factor on each part of its signal, or with one part alone."""
+    """`EProp` with a factor on each part of its signal.
+
+    Args:
+        signal: `"spike"` or `"voltage"` keeps that part alone.
+    """
 
     signal: Literal["combined", "spike", "voltage"] = "combined"
     spike_signal_scale: float = 1.0
@@ -81,9 +89,12 @@ class ThreeFactor(EProp):
 
 @dataclass(eq=False, kw_only=True)
 class ModulatedEligibility(ThreeFactor):
-    """Each cell gets the mean signal of its channel.
+    """`ThreeFactor` in which each cell gets the mean signal of its channel.
 
-    That is its row modulo `n_channels` or, with `cell_types` by population, the rank of its type modulo that.
+    Args:
+        n_channels: A cell's channel is its row modulo this.
+        cell_types: By population, a type for each row. The rank of the type, by first appearance, then stands
+            for the row.
     """
 
     n_channels: int = 1

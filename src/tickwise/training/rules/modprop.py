@@ -17,9 +17,12 @@ MAX_TAPS = 1000
 
 @dataclass(eq=False, kw_only=True)
 class ModProp(EProp):
-    """A cell also hears each type's signal of k ticks later, through the types' mean weights to the k.
+    """`EProp` in which a cell also hears each type's signal of later ticks, through the types' mean weights.
 
-    Those are the untrained ones. `cell_types` has, by population, a type for each row.
+    Args:
+        cell_types: By population, a type for each row. The means are those of the untrained weights.
+        filter_taps: How many ticks ahead it hears, up to 1,000.
+        mean_activity: A factor on each tap after the first.
     """
 
     cell_types: Mapping[str, ArrayLike]

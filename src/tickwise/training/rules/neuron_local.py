@@ -19,10 +19,21 @@ from tickwise.training.rules.eligibility import EProp
 
 @dataclass(eq=False, kw_only=True)
 class NeuronLocalThreeFactor(EProp):
-    """In a delayed cue's response window, the label's pool aims high and the other low.
+    """`EProp` whose signal is the target's own error, so that it needs no loss.
 
-    Without a cue among the inputs, all cells aim high all the time, at `target_rate_hz`. Of several
-    populations, `population` has the pools. The cue's memory scales the signal, or adds a trace.
+    In the response window of a `DelayedCue`, the label's pool aims high and the other low. Without a cue
+    among the inputs, all cells aim high all the time.
+
+    Args:
+        pools: The default is `AnswerPools()`.
+        population: Of several, the one that has the pools.
+        target_scope: `"target_pool_only"` leaves the low pool alone.
+        modulator: The error is that of the running rate, or of the voltage from threshold plus an offset.
+        tau_rate_ms: The time constant of that rate.
+        target_rate_hz: The rate to aim at where there is no cue.
+        cue_memory_mode: `"postsynaptic_gate"` multiplies the signal by floor + gain × the cue's memory.
+            `"synaptic_eligibility"` adds a trace of the spikes that were sent during the cue.
+        cue_memory_signal: What is remembered of the cue: the slope of the target's spike, or the spike.
     """
 
     pools: AnswerPools = field(default_factory=AnswerPools)

@@ -12,7 +12,13 @@ from tickwise.training.rules.edge import RuleEdge
 
 @dataclass(eq=False, kw_only=True)
 class PairSTDP(LearningRule):
-    """Every pair of an arriving spike and one of the target counts. One within a tick does so both ways."""
+    """Pair STDP on any cell model. It acts on the signed weight, so potentiation weakens an inhibitory edge.
+
+    Every pair of an arriving spike and one of the target counts, and one within a tick does so both ways.
+
+    Args:
+        weight_dependence: `"multiplicative"` divides by 1 + |weight|.
+    """
 
     a_plus: float = 1.0
     a_minus: float = 1.0
@@ -34,7 +40,11 @@ class PairSTDP(LearningRule):
 
 @dataclass(eq=False, kw_only=True)
 class LocalRateHomeostasis(LearningRule):
-    """The error of the target's running rate, times the source's trace or the weight."""
+    """The error of the target's running rate, on any cell model.
+
+    Args:
+        update: Whether the error is multiplied by the source's trace, or by the weight.
+    """
 
     target_rate_hz: float
     tau_rate_ms: float = 100.0
