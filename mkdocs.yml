@@ -40,11 +40,20 @@ plugins:
           paths: [src]
           options:
             docstring_style: google
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
             docstring_section_style: list
+            extensions: [docs/api_extension.py]
+            filters: public
+            group_by_category: false
+            inherited_members: [notes, of_trial, rates_hz, simulate, trainer]
+            line_length: 88
             members_order: source
             merge_init_into_class: true
+            show_attribute_values: false
             separate_signature: true
+            show_bases: false
             show_root_heading: true
+            show_root_members_full_path: true
             show_source: false
             show_symbol_type_heading: true
 
@@ -82,6 +91,19 @@ nav:
       - reference/cuda.md
       - reference/mpi.md
       - reference/files.md
+  - API:
+      - api/networks.md
+      - api/simulating.md
+      - api/cells.md
+      - api/synapses.md
+      - api/stimuli.md
+      - api/models.md
+      - api/training.md
+      - api/pytorch.md
+      - api/files.md
+      - api/bmtk.md
+      - api/reports.md
+      - api/potentials.md
   - Project:
       - performance.md
       - architecture.md

@@ -24,7 +24,11 @@ from tickwise.errors import InputError, TickwiseError
 
 __all__ = ["ATOL", "RTOL", "ForwardAcceleratorResult", "main", "run_forward_accelerator_check"]
 
-ATOL = RTOL = 1e-6
+ATOL = 1e-6
+"""The absolute tolerance of the accelerator check, 1e-6."""
+
+RTOL = 1e-6
+"""Its relative tolerance, 1e-6."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,7 @@ def _on_tensors(device: str) -> dict[str, np.ndarray]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the check as a command: print its JSON, and exit with an error unless it passes."""
     parser = argparse.ArgumentParser(
         prog="python -m tickwise.conformance.accelerator_forward", description=__doc__
     )

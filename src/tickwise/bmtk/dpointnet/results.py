@@ -32,7 +32,11 @@ class InferenceResult:
 
     @property
     def spikes(self) -> "InferenceSpikes":
-        """It has `mean_firing_rate`, `to_dataframe`, `to_spikes_table`, `to_sonata`, `to_csv` and `raster`."""
+        """DPointNet's view of the spikes.
+
+        It has `mean_firing_rate()`, `to_dataframe()`, `to_spikes_table()`, `to_sonata(path)`, `to_csv(path)`
+        and `raster(batch_nums, show=True)`.
+        """
         return InferenceSpikes(self.result, self.stamp_offset_ticks)
 
     @property

@@ -1,4 +1,8 @@
-"""BMTK's PointNet: its configs, with the conventions of NEST, and the calls of its run scripts."""
+"""BMTK's PointNet: its configs, with the conventions of NEST, and the calls of its run scripts.
+
+The decorators are also in its module `pyfunction_cache`. In a script, registering is global to the process.
+The last function under a name wins, unless it comes with `overwrite=False`.
+"""
 
 from tickwise.bmtk.pointnet.pyfunction_cache import (
     add_cell_model,

@@ -1,8 +1,4 @@
-"""Registering the functions that a PointNet model names.
-
-In a script, registering is global to the process. The last function under a name wins, unless it comes with
-`overwrite=False`.
-"""
+"""Registering the functions that a PointNet model names."""
 
 from typing import Any
 
@@ -10,9 +6,17 @@ from tickwise.bmtk.functions import CELL_MODELS, SPIKES_GENERATORS, SYNAPSE_MODE
 from tickwise.synapses.model import SynapseModel
 
 __all__ = [
-    *("synaptic_weight", "add_weight_function", "spikes_generator", "add_spikes_generator"),
-    *("cell_model", "add_cell_model", "model_processing", "add_cell_processor", "synapse_model"),
-    *("add_synapse_model", "py_modules"),
+    "add_cell_model",
+    "add_cell_processor",
+    "add_spikes_generator",
+    "add_synapse_model",
+    "add_weight_function",
+    "cell_model",
+    "model_processing",
+    "py_modules",
+    "spikes_generator",
+    "synapse_model",
+    "synaptic_weight",
 ]
 
 synaptic_weight = WEIGHT_FUNCTIONS.decorator
