@@ -84,6 +84,7 @@ nav:
       - reference/sonata.md
       - reference/training.md
       - reference/v1.md
+      - reference/pytorch.md
       - reference/export.md
       - reference/potential.md
       - reference/numerics.md

@@ -1,4 +1,4 @@
-"""A seeded projection, and what docs/reference/projection.md says it gives, in rational arithmetic."""
+"""A seeded projection, and what docs/reference/pytorch.md says it gives, in rational arithmetic."""
 
 import functools
 from dataclasses import dataclass

@@ -29,6 +29,8 @@ def ping(n_neurons: int = 1000, *, seed: int = 0) -> Model:
     cells fire once per cycle. `drive` is 100 Poisson sources at 100 Hz, onto `E`. Weights are uniform from 0,
     and delays between cells are 1 ms.
 
+    `E` has 20 ms, 1 nF and a refractory time of 3 ms, and `I` has 5 ms, 0.5 nF and 1.5 ms.
+
     Args:
         n_neurons: From 50 to 20,000.
     """

@@ -36,7 +36,10 @@ __all__ = [
 ]
 
 EXAMPLE_MODEL = Path(__file__).with_name("copper.dp")
-"""The path of a tiny model of crystalline copper, for trying things out and not for science."""
+"""The path of a tiny model of crystalline copper, for trying things out and not for science.
+
+`examples/train_copper.py` trained it on ASE's EMT calculator.
+"""
 
 
 _NEEDING_EXTRA = {

@@ -44,6 +44,12 @@ class DeepPotential(Calculator):
     A compressed graph runs from its own tables whatever `compress` is, and refuses `stride`, `min_distance`
     and `max_table_error`. Tables that are stored in a `.dp` file are not used.
 
+    A model may have 256 elements, 8,192 slots (the sum of `sel`), 4,096 channels, 64 layers in a net, 2^26
+    numbers in an array and a cutoff of 100 Å. An atom may have 16,384 neighbours, 100,000 periodic images and
+    coordinates within 10^9 Å. YAML may have 256 MiB, be nested 64 deep, and repeat 10^7 values by aliases. A
+    graph may have 2 GiB, 250,000 nodes and 10^6 inputs, with 1,024 in a node. Beside its raw constants it may
+    have 64 MiB, with 2 MiB in a node, and its constants may repeat 2^24 numbers.
+
     Args:
         path: A frozen graph (`.pb`), or a `.dp` or `.yaml` file.
         compress: Whether tables replace the embedding nets.

@@ -37,7 +37,7 @@ def loss_terms(history: History) -> list[str]:
 
 @styled()
 def plot_losses(history: History) -> Figure:
-    """Draw a trainer's `history`: the sum, each term and the mean rate, by condition. Dots are validations."""
+    """Draw a trainer's `history` by condition: the sum, each term and the rate. Dots are validations."""
     if not history.updates:
         raise InputError("the history has no update to draw; train first")
     terms = loss_terms(history)[:MAX_TERMS]

@@ -1,4 +1,14 @@
-"""Training by backpropagation through time or by a local rule, with the same bits on every run."""
+"""Training by backpropagation through time or by a local rule, with the same bits on every run.
+
+- Start with `Trainer`, which has an example. A `Training` lists each `Condition`, and `train` runs it, with
+  `Checkpoints` or another `Callback`.
+- The optimizers are `Adam`, `ExponentiatedAdam` and `SGD`, with `Clipping` and `WarmupCosine`.
+- Losses on rates are `TargetFiringRate`, `LowRateFloor`, `RateDistribution` and `RateCDF`, and on voltages
+  `VoltageRegularization` and `VoltageRateFloor`. Others are `OrientationSelectivity`, `OffPreferenceSpikes`,
+  `Synchrony`, `WeightDistribution` and `DelayedAssociation`. For your own, see `Loss` and `TorchLoss`.
+- The local rules are `PairSTDP`, `LocalRateHomeostasis`, `EProp`, `ThreeFactor`, `ModulatedEligibility`,
+  `ModProp` and `NeuronLocalThreeFactor`. For your own, see `LearningRule`.
+"""
 
 from tickwise.engines.gradients.interface import Tally
 from tickwise.training.checkpoint import CheckpointProgress, checkpoint_progress
