@@ -256,7 +256,8 @@ def test_runs_go_on_from_each_other(tmp_path):
 
 def test_paths_as_people_type_them(tmp_path, monkeypatch):
     folder = relay(tmp_path / "home" / "model")
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     folder.config["manifest"] = {"$BASE": "~\\model", "$time": "noon"}
     folder.config["components"]["morphologies_dir"] = "$UNDEFINED/morphologies"
     folder.config["output"] = {"output_dir": ".\\out_${date}", "spikes_file": "$time\\spikes.h5"}

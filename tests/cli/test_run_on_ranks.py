@@ -9,6 +9,7 @@ import psutil
 import pytest
 from local_ranks import finish, needs_mpi, run_command, start_ranks
 from sonata_models import relay
+from systems import SIGHUP, SIGKILL, needs_signals
 
 import tickwise
 from tickwise import Network, models
@@ -59,7 +60,8 @@ def test_a_rank_skips_the_rows_of_a_file_that_are_not_its_own(tmp_path, monkeypa
 
 
 @needs_mpi
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, SIGHUP, SIGKILL])
+@needs_signals
 def test_ending_one_rank_ends_all_and_keeps_earlier_outputs(tmp_path, number):
     folder = relay(tmp_path)
     earlier = {path: path.read_bytes() for path in tickwise.load(folder.save()).run().files}
@@ -82,7 +84,7 @@ def test_ending_one_rank_ends_all_and_keeps_earlier_outputs(tmp_path, number):
     assert finished.returncode != 0
     assert not still_running(family)
     assert {path: path.read_bytes() for path in earlier} == earlier
-    if number != signal.SIGKILL:
+    if number != SIGKILL:
         errors = [line for line in finished.stderr.splitlines() if not line.startswith("Simulating")]
         assert errors == ["Error: rank 1 of 2 was told to stop, so all ranks have stopped"]
         left = {path.name for path in (tmp_path / "output").iterdir() if path not in earlier}

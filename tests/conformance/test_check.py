@@ -11,6 +11,7 @@ import numpy as np
 import planted
 import pytest
 from sonata_models import dpointnet, relay
+from systems import needs_signals
 from typer.testing import CliRunner
 
 from tickwise import Edges, InputError, Network, cells
@@ -73,7 +74,12 @@ def test_a_result_that_depends_on_the_process_fails():
 @pytest.mark.parametrize(
     ("work", "timeout_s", "message"),
     [
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), 60, r"ended by signal 9 .*memory runs out"),
+        pytest.param(
+            lambda: os.kill(os.getpid(), signal.SIGKILL),
+            60,
+            r"ended by signal 9 .*memory runs out",
+            marks=needs_signals,
+        ),
         (lambda: os._exit(0), 60, "ended with status 0 and no result"),
         (lambda: 1 / 0, 60, "status 1 and no result: ZeroDivisionError"),
         (lambda: time.sleep(600), 0.5, "gave no answer in 0.5 s and was stopped"),

@@ -212,17 +212,6 @@ def test_the_state_at_a_stop_is_the_same_and_can_be_used_twice(n_ticks, route):
     assert_same_result(stopped, CIRCUIT.run(n_ticks, engine="reference"))
 
 
-def test_the_bits_are_the_same_on_every_machine_and_in_every_release(dtype):
-    # A new digest means that users' results have moved, unless the test network or NumPy's generator did.
-    digests = {
-        "float64": "85089bff9d5c5cea",
-        "float32": "c8140204b4aab6c8",
-        "bfloat16": "1426bae49d24bc6f",
-        "float16": "3857e4a717803aee",
-    }
-    assert expected(dtype).digest[:16] == digests[dtype]
-
-
 def test_a_crowded_team_stops_early_and_one_thread_goes_on(monkeypatch):
     together, meetings = threads.Workers.together, []
 

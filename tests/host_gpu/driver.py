@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from systems import IS_WINDOWS
+
 from tickwise.runtime.cache import cache_folder
 from tickwise.runtime.cuda import nvrtc
 from tickwise.runtime.cuda.kernels import signatures
@@ -39,7 +41,7 @@ _FIRST_STREAM = 2**20
 # New memory holds this in every byte, so that no kernel can rely on zeros.
 GARBAGE = 0xA5
 
-_PROCESS = ctypes.CDLL(None)
+_PROCESS = ctypes.CDLL("ucrtbase" if IS_WINDOWS else None)
 _PROCESS.free.argtypes = [ctypes.c_void_p]
 # A process that was started with AddressSanitizer preloaded gets sanitized kernels.
 IS_SANITIZED = hasattr(_PROCESS, "__asan_init")

@@ -6,6 +6,7 @@ import shutil
 import zlib
 
 import pytest
+from systems import IS_WINDOWS
 
 from host_gpu import code
 from host_gpu.driver import IS_SANITIZED, HostDriver
@@ -59,8 +60,8 @@ def host_gpu(request, monkeypatch):
     """The imitation, even where there is a GPU. Each test has its own order of blocks and threads."""
     if request.config.getoption("without_imitation"):
         pytest.skip("it runs on the imitation of a GPU")
-    if not shutil.which("g++"):
-        pytest.skip("running CUDA source on the host needs g++")
+    if IS_WINDOWS or not shutil.which("g++"):
+        pytest.skip("running CUDA source on the host needs g++ and POSIX")
     host = host_device(request.config.getoption("find_races"))
     host.driver.seed(zlib.crc32(request.node.nodeid.encode()))
     host.driver.calls.clear()

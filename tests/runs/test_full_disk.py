@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from sonata_models import relay
+from systems import needs_posix
 from training_cases import trainable
 
 import tickwise
@@ -33,6 +34,7 @@ for room in range(0, 20_000, 1000):
 """
 
 
+@needs_posix("limit on the size of a file")
 def test_hdf5_neither_crashes_nor_prints_wherever_a_write_fails(tmp_path):
     command = [sys.executable, "-c", WRITE_WITH_EVER_MORE_ROOM, trainable(tmp_path).save()]
     done = subprocess.run(command, capture_output=True, text=True)

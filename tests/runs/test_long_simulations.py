@@ -16,6 +16,7 @@ import pytest
 from local_ranks import needs_mpi, run_command
 from sonata_models import dpointnet, relay
 from sonata_peer_cases import every_recordable
+from systems import SIGKILL, needs_signals
 from training_cases import trainable
 
 import tickwise
@@ -202,7 +203,8 @@ def test_a_run_of_a_job_that_is_older_than_its_files_is_not_taken_for_theirs(tmp
 
 
 def test_the_command_says_once_that_it_went_on_even_if_nothing_was_left(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     config = relay(tmp_path).save()
     for _ in range(2):
         run_and_show(tickwise.load(config), Path("~/out"), resume=True)
@@ -347,7 +349,8 @@ def test_many_spikes_stay_on_the_disk(tmp_path, monkeypatch):
         assert run.result.spikes[name].to_dataframe().equals(spikes.to_dataframe())
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=needs_mpi)])
+@pytest.mark.parametrize("number", [SIGKILL, pytest.param(signal.SIGTERM, marks=needs_mpi)])
+@needs_signals
 def test_the_command_survives_a_signal(model, tmp_path, number):
     out = tmp_path / "out"
     command = [

@@ -10,6 +10,7 @@ import sys
 import h5py
 import pytest
 from sonata_models import relay
+from systems import needs_links, needs_posix, needs_signals
 from training_cases import trainable
 
 import tickwise
@@ -67,6 +68,7 @@ def test_no_file_of_a_model_can_be_named_as_an_output(tmp_path):
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 @pytest.mark.parametrize("link_is_input", [True, False])
+@needs_links
 def test_an_earlier_output_that_is_now_an_input_is_kept_under_any_name(tmp_path, link, link_is_input):
     folder = relay(tmp_path)
     run(folder.save())
@@ -151,7 +153,8 @@ def test_a_file_that_appears_during_the_run_is_not_replaced(tmp_path):
     assert contents(tmp_path / "output") == {"spikes.h5": b"mine"}
 
 
-@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize("make", [lambda path: os.mkfifo(path), lambda path: path.symlink_to("nowhere")])
+@needs_posix("named pipes among its files")
 def test_a_pipe_or_a_loose_link_is_not_replaced(tmp_path, make):
     (tmp_path / "output").mkdir()
     make(tmp_path / "output/spikes.h5")
@@ -159,7 +162,7 @@ def test_a_pipe_or_a_loose_link_is_not_replaced(tmp_path, make):
 
 
 def test_stale_files_go_also_from_a_copy_of_the_folder(tmp_path):
-    folder = with_every_output(tmp_path / os.fsdecode(b"caf\xe9"))
+    folder = with_every_output(tmp_path / ("café" if sys.platform != "linux" else os.fsdecode(b"caf\xe9")))
     run(folder.save())
     write_report(folder.path / "output")
     (folder.path / "output/mine.txt").write_text("mine")
@@ -242,6 +245,7 @@ tickwise.load(sys.argv[1]).run(engine="reference", dtype="float32")
 
 
 @pytest.mark.parametrize("n_renames", [0, 4])
+@needs_signals
 def test_a_killed_run_stops_no_other_and_its_leftovers_go(tmp_path, n_renames):
     config = with_every_output(tmp_path).save()
     run(config)

@@ -5,6 +5,7 @@ import errno
 import filelock
 import pytest
 from sonata_models import relay
+from systems import needs_links
 from training_cases import trainable
 
 import tickwise
@@ -40,6 +41,7 @@ def test_runs_with_their_own_outputs_cannot_share_a_training_folder(tmp_path):
     assert not list((tmp_path / "second").iterdir())
 
 
+@needs_links
 def test_a_run_may_train_in_its_output_folder_under_another_name(tmp_path):
     folder = trainable(tmp_path, n_epochs=1, steps_per_epoch=1)
     (tmp_path / "link").symlink_to("output")

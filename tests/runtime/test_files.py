@@ -6,6 +6,7 @@ from tempfile import mkdtemp
 
 import pytest
 from matplotlib.figure import Figure
+from systems import needs_signals
 from training_cases import trainable
 
 import tickwise
@@ -87,6 +88,7 @@ def test_a_stamp_covers_both_ends_of_a_file(tmp_path, size):
     assert len(stamps) == 3
 
 
+@needs_signals
 def test_a_second_signal_does_not_cut_the_tidying_short():
     tidied = []
 
@@ -103,6 +105,7 @@ def test_a_second_signal_does_not_cut_the_tidying_short():
     assert (tidied, signal.signal(signal.SIGHUP, before)) == ([True], signal.SIG_DFL)
 
 
+@needs_signals
 def test_under_nohup_a_hangup_stays_ignored():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with stop_signals_as_interrupt():

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from systems import needs_posix
 
 from tickwise.runtime.loops import loop
 from tickwise.runtime.threads import Workers, meet, message_from
@@ -85,6 +86,7 @@ def test_threads_serve_one_block_after_another_but_not_two_at_once():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@needs_posix("fork")
 def test_a_forked_child_starts_threads_of_its_own():
     threads_of_a_team(2)
     child = multiprocessing.get_context("fork").Process(target=threads_of_a_team, args=(2,))

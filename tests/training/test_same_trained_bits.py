@@ -10,6 +10,7 @@ import time
 import h5py
 import numpy as np
 import pytest
+from systems import needs_signals
 from training_cases import condition, trainable
 
 import tickwise
@@ -106,6 +107,7 @@ def test_another_machine(tmp_path):
     assert outcome(tmp_path / "other") == outcome(tmp_path / "output")
 
 
+@needs_signals
 def test_a_run_that_is_killed_and_interrupted_resumes_in_new_processes(tmp_path):
     # It has so many epochs that every signal finds it running.
     folder = trainable(tmp_path, n_epochs=10_000, **EVERYTHING)

@@ -217,7 +217,7 @@ def _deviations(frames: Iterator[tuple[Any, Any]], atomic: bool) -> Iterator[str
 
 
 def _write_lines(path: Path, results: Iterator[Any]) -> None:
-    with path.open("w", encoding="ascii") as file:
+    with path.open("w", encoding="ascii", newline="") as file:
         file.writelines(f"{line}\n" for line in results)
 
 

@@ -25,7 +25,7 @@ def on_all_ranks() -> Iterator[None]:
 
     with mpi_ranks() as ranks, ExitStack() as silence:
         if not ranks.is_root:
-            void = silence.enter_context(open(os.devnull, "w"))
+            void = silence.enter_context(open(os.devnull, "w", encoding="utf-8", errors="ignore"))
             silence.enter_context(redirect_stdout(void))
             silence.enter_context(redirect_stderr(void))
         if ranks.size > 1:

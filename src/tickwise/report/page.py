@@ -1,7 +1,6 @@
 """The report of a run, as one HTML file that needs nothing else."""
 
 import os
-import shlex
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -19,6 +18,7 @@ from tickwise.report.weight_sections import plastic_weights
 from tickwise.runs.recognition import REPORT_NAME, is_report_page
 from tickwise.runs.run_json import RunRecord
 from tickwise.runtime.files import replacing
+from tickwise.runtime.operating_system import command_line
 
 MAX_SIMULATIONS, MAX_NOTES = 4, 200
 
@@ -46,7 +46,7 @@ def write_report(
     target = target / REPORT_NAME if target.is_dir() else target
     try:
         with replacing(target, "a report", is_report_page) as temporary:
-            temporary.write_text(_page(saved), encoding="utf-8", errors="backslashreplace")
+            temporary.write_text(_page(saved), encoding="utf-8", errors="backslashreplace", newline="")
     except OSError as error:
         raise InputError(f"{target} cannot be written: {error}; choose another place") from None
     return target
@@ -89,7 +89,7 @@ def _page(run: SavedRun) -> str:
 def repeating_command(record: RunRecord) -> str:
     options = ["--seed", str(record.seed), "--dtype", record.dtype, "--output", f"repeat-{record.digest[:8]}"]
     plugins = [word for plugin in record.plugins or () for word in ("--plugin", str(plugin.path))]
-    return shlex.join(["tickwise", "run", str(record.config), *plugins, *options])
+    return command_line(["tickwise", "run", str(record.config), *plugins, *options])
 
 
 def _figures(run: SavedRun) -> dict[str, str]:

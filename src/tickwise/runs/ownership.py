@@ -8,15 +8,16 @@ from pathlib import Path
 from tickwise.errors import InputError
 from tickwise.runs.recognition import names_itself
 from tickwise.runs.simulation_checkpoint import is_simulation_checkpoint, is_spike_log
-from tickwise.runtime.files import Staging, is_vacant
+from tickwise.runtime.files import Staging, is_vacant, require_writable
 from tickwise.runtime.ledger import Ledger
+from tickwise.runtime.operating_system import relative_name
 
 _MAX_LISTED = 5
 
 
 def config_name(config: Path, folder: Path) -> str:
     """Name a config from a folder of its outputs, so that the name holds when both move together."""
-    return os.path.relpath(config.parent.resolve() / config.name, folder.resolve())
+    return relative_name(config.parent.resolve() / config.name, folder.resolve())
 
 
 def is_same_config(name: str | None, folder: Path, config: Path) -> bool:
@@ -36,7 +37,7 @@ def recorded_config(recorded: Path, folder: Path, config: Path) -> Path:
 
 
 def listing(paths: Collection[Path], folder: Path) -> str:
-    names = sorted(os.path.relpath(path, folder) for path in paths)
+    names = sorted(relative_name(path, folder) for path in paths)
     rest = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
     return ", ".join(names[:_MAX_LISTED]) + rest
 
@@ -51,9 +52,10 @@ class InputFiles:
         return self._paths.get(_inode(path)) if os.path.exists(path) else None
 
 
-def _inode(path: Path) -> tuple[int, int]:
+def _inode(path: Path) -> tuple[int, int] | Path:
     status = path.stat()
-    return status.st_dev, status.st_ino
+    # Some network drives of Windows give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
 class Ownership:
@@ -73,6 +75,7 @@ class Ownership:
 
     def require_replaceable(self, path: Path, may_replace: bool = True) -> None:
         self.require_no_input(path)
+        require_writable(path)
         is_listed = self.ledger.name(path) in self.ledger.files
         way = next(filter(os.path.lexists, path.parents))
         if path.is_dir():

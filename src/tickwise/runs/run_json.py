@@ -100,7 +100,7 @@ class RunRecord(_RecordPart):
 
 def write_record(path: Path, record: RunRecord) -> None:
     content = {key: value for key, value in record.model_dump().items() if value is not None}
-    path.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8", newline="")
 
 
 def read_record(path: Path) -> RunRecord | None:

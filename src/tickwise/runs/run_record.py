@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 from tickwise.errors import InputError
 from tickwise.network.result import Result, digest_of
 from tickwise.runs.run_json import FORMAT_VERSION, PluginRecord, RunRecord, SimulationRecord, TrainingRecord
+from tickwise.runtime.operating_system import relative_name
 from tickwise.runtime.ranks import world
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def describe_run(
             batch_size=len(simulation.trials),
             first_trial=simulation.trials.start,
             digest=run.results[simulation.name].digest,
-            **{kind: [os.path.relpath(path, folder) for path in paths] for kind, paths in files.items()},
+            **{kind: [relative_name(path, folder) for path in paths] for kind, paths in files.items()},
         )
         for simulation, files in zip(job.simulations, result_files, strict=True)
     ]
@@ -123,7 +123,7 @@ def describe_run(
         digest=run.digest,
         seconds=dict(run.seconds),
         simulations=simulations,
-        files=[os.path.relpath(path, folder) for path in run.files[1:]],
+        files=[relative_name(path, folder) for path in run.files[1:]],
         notes=job.notes,
     )
     if job.plugins:
@@ -139,7 +139,7 @@ def describe_run(
 
 def _describe_training(trained: TrainingResult, folder: Path) -> TrainingRecord:
     def named(path: Path | None) -> str | None:
-        return os.path.relpath(path, folder) if path else None
+        return relative_name(path, folder) if path else None
 
     return TrainingRecord(
         trained=trained.trained,
@@ -148,7 +148,7 @@ def _describe_training(trained: TrainingResult, folder: Path) -> TrainingRecord:
         resumed_after=trained.resumed_after,
         validation_losses=[record.total for record in trained.history.validations],
         best_epoch=trained.history.best_epoch,
-        checkpoint=os.path.relpath(trained.checkpoint, folder),
+        checkpoint=relative_name(trained.checkpoint, folder),
         weights_folder=named(trained.weights_folder),
         best_weights_folder=named(trained.best_weights_folder),
         inference_weights_folder=named(trained.inference_weights_folder),

@@ -17,11 +17,11 @@ from tickwise.runs.ownership import (
     recorded_config,
 )
 from tickwise.runs.run_json import RECORD_NAME, RunRecord, earlier_record, write_record
-from tickwise.runtime.files import Staging, flush_to_disk, holds, remove_leftovers
+from tickwise.runtime.files import Staging, flush_to_disk, holds, remove_leftovers, require_writable
 from tickwise.runtime.folder_lock import LOCK_NAME, locked_folder
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.ledger import Ledger, Written, stamp
-from tickwise.runtime.operating_system import replace_file
+from tickwise.runtime.operating_system import as_compared, replace_file
 from tickwise.runtime.ranks import world
 
 # It exists only while files take their names. Afterwards run.json holds the same.
@@ -72,11 +72,13 @@ class OutputStage(ExitStack):
     def add(self, outputs: OutputFiles, name: Path, subfolder: str = "") -> Path:
         """Return the temporary path of a file. Making it now finds a bad folder before a long run."""
         outside = self.redirect and (name.is_absolute() or ".." in name.parts)
-        final = Path(os.path.abspath((self.redirect or outputs.folder) / (name.name if outside else name)))
+        typed = (self.redirect or outputs.folder) / (name.name if outside else name)
+        final = Path(os.path.abspath(typed))
         final = final.parent / subfolder / final.name
         self.files.append(final)
         if not world().is_root:
             return Path(os.devnull)
+        require_writable(final if subfolder else typed)
         self.reserve(final)
         if self._follows_unstamped_run and final.is_file() and recognition.has_our_layout(final):
             # Such a run lists none of what the runs before it left.
@@ -102,7 +104,7 @@ class OutputStage(ExitStack):
     def reserve(self, path: Path) -> None:
         """Keep a place for one output alone, and clear its folder of what killed runs left."""
         folder = path.parent.resolve()
-        place = folder / path.name
+        place = as_compared(folder / path.name)
         if place in self._places:
             raise InputError(f"two outputs are named {path}; rename one")
         if clashes := self._places.intersection(place.parents) | self._folders.intersection([place]):

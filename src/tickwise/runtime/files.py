@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tickwise.errors import InputError
-from tickwise.runtime.operating_system import open_movable, replace_file, try_lock
+from tickwise.runtime.operating_system import open_movable, replace_file, try_lock, why_unwritable
 
 # Files of this name are left by `replace_file`, and by earlier versions with the suffix of the final one.
 _UNFINISHED = re.compile(r"\.unfinished-[0-9a-f]{12}(\.[^.]*)?")
@@ -119,8 +119,15 @@ def replacing(path: str | os.PathLike[str], kind: str, is_ours: Callable[[Path],
 
 
 def require_replaceable(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    require_writable(path)
     if not (is_vacant(path) or (path.is_file() and is_ours(path))):
         raise InputError(f"{path} exists, and is not {kind} of Tickwise; move it, or choose another name")
+
+
+def require_writable(path: Path) -> None:
+    """Find now what Windows would refuse only once the work is done."""
+    if fault := why_unwritable(path):
+        raise InputError(f"the output {path} {fault}")
 
 
 def is_vacant(path: Path) -> bool:

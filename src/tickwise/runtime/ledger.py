@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tickwise.errors import InputError
 from tickwise.runtime.files import Staging, atomic_path, is_vacant
+from tickwise.runtime.operating_system import as_compared, relative_name
 
 FORMAT, FORMAT_VERSION = "tickwise files", 2
 _N_BLOCKS, _BLOCK_BYTES = 16, 2**20
@@ -40,7 +41,12 @@ class Ledger:
         self.files: dict[str, Written] = {} if is_vacant(path) else self._read()
 
     def name(self, path: Path) -> str:
-        return os.path.relpath(path, self.folder)
+        """Where the system ignores case, a file keeps the spelling under which it is listed."""
+        name = relative_name(path, self.folder)
+        if name in self.files or not os.path.exists(path):
+            return name
+        same = as_compared(Path(name))
+        return next((listed for listed in self.files if as_compared(Path(listed)) == same), name)
 
     def is_intact(self, path: Path) -> bool:
         """Whether this file is listed, and still as it was written."""
@@ -63,7 +69,7 @@ class Ledger:
         files = {name: asdict(written) for name, written in self.files.items()}
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
         with atomic_path(self.path) as temporary:
-            temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+            temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8", newline="")
 
     def _read(self) -> dict[str, Written]:
         try:

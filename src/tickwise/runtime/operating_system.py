@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 import signal
 import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal, cast
@@ -35,10 +36,14 @@ else:
     YIELD_FUNCTION = "sched_yield"
 
 # Arguments of Windows' CreateFile that Python does not name.
-_SHARE_READ_WRITE_DELETE, _OPEN_ALWAYS, _NORMAL_FILE = 0b111, 4, 0x80
+_MAY_DELETE, _SHARE_READ_WRITE_DELETE, _OPEN_ALWAYS, _NORMAL_FILE = 0x10000, 0b111, 4, 0x80
+_SHARING_VIOLATION = 32
 # On Windows, a virus scanner or an indexer may hold a new file for a moment.
 _WAITS_FOR_A_FILE_SECONDS = (0.01, 0.03, 0.1, 0.3, 1.0)
 _SEEKING = threading.Lock()
+# Names that stand for devices in every folder of Windows, with any suffix.
+DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9])(\..*)?", re.IGNORECASE)
+_FORBIDDEN = re.compile(r'[<>:"|?*\x00-\x1f]')
 
 
 def signal_this_process(number: int) -> None:
@@ -103,6 +108,52 @@ def private_pages(n_bytes: int) -> mmap.mmap:
         return mmap.mmap(-1, n_bytes)
     else:
         return mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE)
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quote a command for this system's shell."""
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def relative_name(path: Path, folder: Path) -> str:
+    """Name a file from a folder as every system reads it, with slashes. On another drive, name it whole."""
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:
+        return Path(os.path.abspath(path)).as_posix()
+
+
+def as_compared(path: Path) -> Path:
+    """Return a path that equals every other spelling of it. Windows' paths ignore case by themselves."""
+    return Path(str(path).casefold()) if sys.platform == "darwin" else path
+
+
+def why_unwritable(path: Path) -> str | None:
+    """Return what would keep a finished file from taking this name, and the remedy."""
+    if sys.platform == "win32":
+        whole = Path(os.path.abspath(path))
+        # In a whole path, `aux.h5` has become a device, and `v:m.h5` a file on another drive.
+        is_misread = whole.drive.startswith("\\\\.\\") or (path.drive and not path.root)
+        names = path.parts[1:] if path.anchor else path.parts
+        if is_misread or any(_FORBIDDEN.search(name) or DEVICE_NAME.fullmatch(name) for name in names):
+            return 'has a name that Windows does not allow; avoid <>:"|?* and devices such as aux and con'
+        if not os.path.exists(whole.anchor):
+            return "is on a drive that does not exist; choose another"
+        for seconds in (0, *_WAITS_FOR_A_FILE_SECONDS):
+            time.sleep(seconds)
+            try:
+                opening = (_MAY_DELETE, _SHARE_READ_WRITE_DELETE, 0, _winapi.OPEN_EXISTING, _NORMAL_FILE, 0)
+                _winapi.CloseHandle(_winapi.CreateFile(str(whole), *opening))
+                return None
+            except OSError as error:
+                if error.winerror != _SHARING_VIOLATION:
+                    return None
+        return "is open in a program, so Windows cannot replace it; close it there"
+    else:
+        return None
 
 
 def open_movable(path: Path, mode: Literal["rb", "wb"], buffering: int = -1) -> BinaryIO:

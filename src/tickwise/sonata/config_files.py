@@ -22,7 +22,7 @@ def local_path(text: str, folder: Path = Path()) -> Path:
     """Return a path as people type it, with `~` or with Windows' backslashes. It counts from `folder`."""
     # What ${configdir} put in front is this machine's own.
     head = str(folder) if folder.is_absolute() and text.startswith(str(folder)) else ""
-    if re.match(r"[A-Za-z]:[\\/]", text):
+    if re.match(r"[A-Za-z]:[\\/]", text) and not Path(text).drive:
         raise InputError(f"{text!r} is on a Windows drive; give the path on this machine")
     return folder / os.path.expanduser(head + text.removeprefix(head).replace("\\", "/"))
 

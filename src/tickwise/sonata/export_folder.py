@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tickwise.errors import InputError
-from tickwise.runtime.files import Staging, is_vacant, remove_leftovers
+from tickwise.runtime.files import Staging, is_vacant, remove_leftovers, require_writable
 from tickwise.runtime.ledger import Ledger
+from tickwise.runtime.operating_system import DEVICE_NAME
 
 RECORD_NAME = "tickwise-export.json"
 
@@ -27,12 +28,14 @@ class ExportFolder:
     def free_name(self, subfolder: str, stem: str, suffix: str) -> str:
         """Make a name that any file system takes, and that no other file of this export has in any case."""
         plain = re.sub(r"[^A-Za-z0-9_+-]", "_", stem)[:100]
+        plain += "_" * bool(DEVICE_NAME.fullmatch(plain))
         key = f"{subfolder}/{plain}{suffix}".lower()
         self._taken[key] += 1
         return f"{subfolder}/{plain}{f'.{self._taken[key]}' * (self._taken[key] > 1)}{suffix}"
 
     def add(self, name: str) -> Path:
         final = self.path / name
+        require_writable(final)
         if not (is_vacant(final) or self._ledger.is_intact(final)):
             raise InputError(
                 f"{final} exists, and is not as Tickwise wrote it; move it, or choose another folder"
@@ -63,4 +66,4 @@ def export_folder(path: Path) -> Iterator[ExportFolder]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8", newline="")

@@ -1,6 +1,7 @@
 """DPointNet's input modules, as stimuli."""
 
 import glob
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -168,8 +169,9 @@ def matching_files(entry: Entry, patterns: list[str]) -> list[Path]:
     folder, paths = entry.folder, []
     for pattern in patterns:
         # The config's own folder is no pattern, even if its name has brackets.
-        relative = str(local_path(pattern, folder)).removeprefix(f"{folder}/")
-        found = sorted(glob.glob(relative, root_dir=folder))
+        relative = str(local_path(pattern, folder)).removeprefix(f"{folder}{os.sep}")
+        # Backslashes would sort otherwise.
+        found = sorted(name.replace(os.sep, "/") for name in glob.glob(relative, root_dir=folder))
         if not found:
             raise InputError(f"{entry}: no file matches {folder / pattern}; check the path")
         paths += [folder / name for name in found]
