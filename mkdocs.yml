@@ -4,7 +4,6 @@ strict: true
 exclude_docs: |
   *.py
   __pycache__/
-not_in_nav: reference/*.md
 hooks: [docs/hooks.py]
 watch: [src, README.md, CHANGELOG.md, CONTRIBUTING.md]
 
