@@ -21,9 +21,9 @@ def leave_launch(command: str | None) -> None:
 @contextmanager
 def on_all_ranks() -> Iterator[None]:
     """Share the block among the ranks, of which only the first prints."""
-    from tickwise.runtime.mpi_block import mpi_ranks
+    from tickwise.runtime.mpi_block import sharing_ranks
 
-    with mpi_ranks() as ranks, ExitStack() as silence:
+    with sharing_ranks(arrive_together=True) as ranks, ExitStack() as silence:
         if not ranks.is_root:
             void = silence.enter_context(open(os.devnull, "w", encoding="utf-8", errors="ignore"))
             silence.enter_context(redirect_stdout(void))

@@ -90,6 +90,10 @@ def run_and_show(job: "Job", output: Path | None, **options: Any) -> "Run":
     network = job.network
     size = f"{job.simulator} config: {network.n_cells:,} cells, {network.n_edges:,} edges"
     print(printable(f"{size}. {job.version_note}" if job.version_note else size), flush=True)
+    if (n_ranks := world().size) > 1:
+        # A launcher that finds a rank killed ends the others before they can say this.
+        remedy = "If one is killed, --resume goes on from the last checkpoint"
+        print(f"{n_ranks} ranks share the run. {remedy}", flush=True)
     shown = {job.version_note}
 
     def show_new_notes() -> None:

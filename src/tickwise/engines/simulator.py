@@ -32,6 +32,7 @@ from tickwise.engines.plan.states import made_by
 from tickwise.engines.plan.synapse_states import require_one_start
 from tickwise.engines.plan.weights import checked_weights, clear_diagonals
 from tickwise.engines.planned import PlannedNetwork
+from tickwise.engines.same_model import require_same_inputs, require_same_network
 from tickwise.engines.tasks import RunOptions, make_task
 from tickwise.errors import InputError
 from tickwise.network.network import Network
@@ -129,6 +130,7 @@ class Simulator:
         # The projections that have been given weights, with their own once those were needed again.
         self._built_weights: dict[str, np.ndarray | None] = {}
         self._largest_batch, self._lock, self._running = 0, threading.RLock(), False
+        self._is_same_on_all_ranks = False
 
     @ieee_mode()
     def run(
@@ -167,6 +169,8 @@ class Simulator:
                 given = [values[name] for name in sorted(weights or ())]
                 given += _cell_values(network, sorted(parameters or ()))
                 self._require_same_run(task, options.get("seed", 0), digest_of(given))
+            if self._setup.ranks.size > 1:
+                self._require_same_model(task, options)
             outputs = Outputs(network, task)
             takes_part = self.engine == "cpu" or ranks.is_root
             engine = (
@@ -376,6 +380,12 @@ class Simulator:
                 "use a smaller network or batch, or a machine with more memory",
             )
             self._largest_batch = batch_size
+
+    def _require_same_model(self, task: Task, options: RunOptions) -> None:
+        if not self._is_same_on_all_ranks:
+            require_same_network(self._ranks, self.network)
+            self._is_same_on_all_ranks = True
+        require_same_inputs(self._ranks, task, options)
 
     def _require_same_run(self, task: Task, seed: int, values_digest: str) -> None:
         network, recorded = self.network, [(p.variable, len(p.rows), p.every_ticks) for p in task.probes]

@@ -79,6 +79,7 @@ class Job(LoadedConfig):
             raise InputError(f"--checkpoint-every-s is {checkpoint_every_s!r}; it must be above 0")
         if simulator and self.training:
             raise InputError(f"{self.config_path} trains, which changes the weights; leave out the simulator")
+        self._require_same_on_all_ranks()
         dtype = simulator.dtype if simulator else dtype
         options: dict[str, Any] = {
             "engine": engine,

@@ -11,9 +11,12 @@ import numpy as np
 
 from tickwise.errors import InputError
 from tickwise.network.network import Network
-from tickwise.network.result import Result
+from tickwise.network.result import Result, digest_of
 from tickwise.runs.final_weights import PlasticEdgeFile
+from tickwise.runs.same_files import require_same_files
 from tickwise.runs.simulation import Simulation
+from tickwise.runtime.agreement import require_agreement
+from tickwise.runtime.ranks import world
 from tickwise.sonata.edges import EdgeReader
 from tickwise.sonata.nodes import Nodes
 
@@ -57,6 +60,7 @@ class LoadedConfig:
     # Where the last run kept its training's checkpoint.
     checkpoint_path: Path | None = field(default=None, repr=False)
     _run_notes: list[str] = field(default_factory=list, repr=False)
+    _is_same_on_all_ranks: bool = field(default=False, init=False, repr=False)
 
     @property
     def notes(self) -> list[str]:
@@ -77,6 +81,7 @@ class LoadedConfig:
                 config's. An input replaces that of its population, and None in its place silences the
                 population.
         """
+        self._require_same_on_all_ranks()
         return self.simulation(name).simulate(
             self.network, **{"dtype": self.dtype, "seed": self.seed, **overrides}
         )
@@ -90,6 +95,7 @@ class LoadedConfig:
 
         if self.training is None:
             raise InputError(f"{self.config_path} has no training section; add one")
+        self._require_same_on_all_ranks()
         options: dict[str, Any] = {"dtype": self.dtype, "seed": self.seed} | overrides
         return Trainer(self.network, self.training, **options)
 
@@ -101,3 +107,12 @@ class LoadedConfig:
         if not known:
             raise InputError(f"{self.config_path} only trains; add an inference section to simulate")
         raise InputError(f"{self.config_path} has no simulation named {name!r}; use one of {known}")
+
+    def _require_same_on_all_ranks(self) -> None:
+        if (ranks := world()).size == 1 or self._is_same_on_all_ranks:
+            return
+        require_same_files(ranks, {self.config_path, *self.input_files})
+        facts = {"config": self.settings, "result of the model's functions": digest_of(self.function_results)}
+        remedy = "give all the same config, and load it inside mpi_ranks"
+        require_agreement(ranks, {key: digest.encode() for key, digest in facts.items()}, remedy)
+        self._is_same_on_all_ranks = True

@@ -1,6 +1,6 @@
 """The processes that share a run. Outside `mpi_ranks`, the world is this process alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, TypeVar
 
@@ -15,6 +15,10 @@ class OtherRankError(SimulationError):
     """What a collective raises once another rank has failed."""
 
 
+class LostRankError(OtherRankError):
+    """What a collective raises once some rank can no longer be reached. MPI is of no use after it."""
+
+
 class World:
     """One process, which stands in for the ranks of a launcher.
 
@@ -27,11 +31,16 @@ class World:
     local_rank, local_size = 0, 1
     # This rank's share of the cores that it may run on. None means all of them.
     n_cores: int | None = None
+    # Each rank's machine, by name.
+    hosts: Sequence[str] = ()
 
     @property
     def is_root(self) -> bool:
         """Whether this is the rank that prints and writes."""
         return self.rank == 0
+
+    def name_of(self, rank: int) -> str:
+        return rank_name(rank, self.hosts)
 
     def barrier(self) -> None:
         """Wait for all ranks."""
@@ -51,15 +60,20 @@ class World:
     def allreduce(self, values: np.ndarray, operation: Literal["sum", "max"]) -> None:
         """Reduce a contiguous array in place. A sum has no fixed order, so it must be an exact one."""
 
-    def native_allgather(self) -> tuple[int, int, int, int]:
-        """For compiled code: the addresses of MPI_Iallgather and MPI_Test, the communicator, and MPI_BYTE.
+    def native_allgather(self) -> tuple[int, int, int, int, int]:
+        """For compiled code: MPI_Iallgather, MPI_Test, the communicator, MPI_BYTE, and the alarm's address.
 
-        Such code must start right after a `barrier`, and all ranks must see it through.
+        Such code must start right after a `barrier`, and all ranks must see it through. It gives up only
+        if the alarm is not 0, or if MPI returns an error, which it stores there. A collective must follow.
         """
         raise NotImplementedError
 
 
 _world = World()
+
+
+def rank_name(rank: int, hosts: Sequence[str]) -> str:
+    return f"rank {rank} on {hosts[rank]}" if hosts else f"rank {rank}"
 
 
 def world() -> World:

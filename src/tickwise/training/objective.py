@@ -15,8 +15,8 @@ from tickwise.engines.shared_trials import SharedTrials
 from tickwise.engines.simulator import Simulator
 from tickwise.errors import InputError, SimulationError
 from tickwise.network.result import Result, State
+from tickwise.runtime.agreement import require_agreement
 from tickwise.runtime.ranks import world
-from tickwise.training.agreement import require_agreement
 from tickwise.training.cuda.losses import evaluated
 from tickwise.training.learner import Learner
 from tickwise.training.losses.base import Batch, Evaluation

@@ -20,13 +20,13 @@ from tickwise.network.result import Result, State
 from tickwise.network.variants import with_weights
 from tickwise.numerics.dtypes import compute_dtype
 from tickwise.numerics.random import check_seed
+from tickwise.runtime.agreement import require_agreement
 from tickwise.runtime.float_mode import ieee_mode
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.ranks import world
 from tickwise.runtime.resources import require_memory, thread_count
 from tickwise.runtime.threads import Workers
 from tickwise.stimuli.base import Stimulus
-from tickwise.training.agreement import require_agreement
 from tickwise.training.checkpoint import Carried, Checkpoint, read_checkpoint, write_checkpoint
 from tickwise.training.damping import calm_scale, has_loop
 from tickwise.training.descent import Descent, on_host, require_movable
@@ -272,11 +272,10 @@ class Trainer:
     @ieee_mode()
     def restore(self, path: str | os.PathLike[str]) -> list[str]:
         """Go on from a checkpoint. Return a note for each setting that differs from its run's."""
-        # The root may still be writing it.
-        self._ranks.barrier()
-        saved, training = read_checkpoint(Path(path)), self.training
-        last = {f"last update in {path}": saved.history.updates[-1:]}
-        require_agreement(self._ranks, last, "keep the checkpoint in a folder that all machines share")
+        # Other hosts may not see the folder, or may have an older copy of it.
+        saved = self._ranks.broadcast(read_checkpoint(Path(path)) if self._ranks.is_root else None)
+        assert saved
+        training = self.training
         require_same_run(saved, self._identity, path)
         with uninterrupted():
             self.is_whole = False

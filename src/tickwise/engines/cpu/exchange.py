@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tickwise.engines.cpu.cell_kernel import NON_FINITE
-from tickwise.runtime.loops import address_of, call_kernel, inlined, yield_core
+from tickwise.runtime.loops import address_of, call_kernel, inlined, load_acquire, store_release, yield_core
 from tickwise.runtime.threads import message_from
 
 # Added to a member's count of spikes, it asks all to stop after this epoch.
@@ -22,12 +22,13 @@ _REQUEST, _IS_DONE, _STATUS, _ROOM, _N_WORDS = 0, 1, 2, 15, 16
 
 
 class Exchange(NamedTuple):
-    """The first four are those of `MpiWorld.native_allgather`. `log` gets the other ranks' spikes."""
+    """The first five are those of `MpiWorld.native_allgather`. `log` gets the other ranks' spikes."""
 
     iallgather: int
     test: int
     communicator: int
     byte_type: int
+    alarm: int
     rank: int
     n_ranks: int
     words: np.ndarray
@@ -37,7 +38,7 @@ class Exchange(NamedTuple):
 
 
 def new_exchange(
-    native: tuple[int, int, int, int], rank: int, n_ranks: int, most_per_trade: int, n_logged: int
+    native: tuple[int, int, int, int, int], rank: int, n_ranks: int, most_per_trade: int, n_logged: int
 ) -> Exchange:
     """`most_per_trade` bounds the spikes of any one rank. Most of the memory is never touched."""
     parcel, parcels = (np.empty((n * (1 + most_per_trade), 2), np.int32) for n in (1, n_ranks))
@@ -51,12 +52,14 @@ def trade(
 ) -> int:
     """As member 0, send what the team brought to its last meeting, and log what the other ranks send.
 
-    Return a message like a member's, for all other ranks together.
+    Return a message like a member's, for all other ranks together. If they cannot be reached, it ends the
+    loop as a failed cell does, and the next collective says why.
     """
     _pack(exchange.parcel, logs, n_sent, barrier)
     parcels, room, most = exchange.parcels, exchange.words[_ROOM], 0
     while True:
-        _allgather(exchange, 8 * (1 + room))
+        if not _allgather(exchange, 8 * (1 + room)):
+            return NON_FINITE
         for rank in range(exchange.n_ranks):
             if parcels[rank * (1 + room), 0] == NON_FINITE:
                 return NON_FINITE
@@ -94,17 +97,20 @@ def _pack(parcel: np.ndarray, logs: np.ndarray, n_sent: np.ndarray, barrier: np.
 
 
 @inlined
-def _allgather(exchange: Exchange, n_bytes: int) -> None:
-    """MPI's own wait would spin on a core that the awaited rank may need. An error in MPI ends all ranks."""
+def _allgather(exchange: Exchange, n_bytes: int) -> bool:
+    """Return whether it succeeded. MPI's own wait would spin on a core that the awaited rank may need."""
     words, byte_type = address_of(exchange.words), exchange.byte_type
     sent, received, request = address_of(exchange.parcel), address_of(exchange.parcels), words + 8 * _REQUEST
-    call_kernel(
-        exchange.iallgather,
-        (sent, n_bytes, byte_type, received, n_bytes, byte_type, exchange.communicator, request),
-    )
+    arguments = (sent, n_bytes, byte_type, received, n_bytes, byte_type, exchange.communicator, request)
+    error = np.int32(call_kernel(exchange.iallgather, arguments))
     exchange.words[_IS_DONE], n_polls = 0, 0
-    while not exchange.words[_IS_DONE]:
-        call_kernel(exchange.test, (request, words + 8 * _IS_DONE, words + 8 * _STATUS))
+    while not (error or exchange.words[_IS_DONE]):
+        error = np.int32(call_kernel(exchange.test, (request, words + 8 * _IS_DONE, words + 8 * _STATUS)))
         n_polls += 1
         if n_polls > _POLLS_BEFORE_YIELD:
+            if load_acquire(exchange.alarm):
+                return False
             yield_core()
+    if error:
+        store_release(exchange.alarm, error)
+    return not error
