@@ -45,7 +45,7 @@ plugins:
             filters: public
             group_by_category: false
             inherited_members: [notes, of_trial, rates_hz, simulate, trainer]
-            line_length: 88
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             show_attribute_values: false

@@ -7,6 +7,7 @@ only the package. Docstrings stay plain text for `help`, so their names and page
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,11 @@ class ApiExtension(griffe.Extension):
                 found.docstring = found.docstring if is_shown else None
         paths = _paths_by_name(pkg)
         for found in _walk(pkg):
+            if found.is_function:
+                for parameter in found.parameters:
+                    parameter.default = _value_of(parameter.default, pkg)
+            elif found.is_attribute and found.parent.is_class:
+                found.value = _value_of(found.value, pkg)
             if found.docstring:
                 found.docstring.value = _linked(found, paths)
 
@@ -110,6 +116,14 @@ def _show_as_function(defined: griffe.Object, model: Any) -> None:
         function.docstring, defined.docstring.parent = defined.docstring, function
 
 
+def _value_of(default: Any, pkg: griffe.Module) -> Any:
+    """A default such as `DEFAULT_TIMEOUT_S` tells a reader nothing."""
+    if isinstance(default, griffe.ExprName) and default.name.isupper():
+        with suppress(KeyError):
+            return pkg.modules_collection[default.canonical_path].value
+    return default
+
+
 def _type_of(default: Any) -> str:
     return "list" if isinstance(default, tuple) else type(default).__name__
 
@@ -137,7 +151,7 @@ def _linked(found: griffe.Object, paths: dict[str, str]) -> str:
         if code[1].startswith("docs/"):
             page = code[1].removeprefix("docs/")
             title = (DOCS / page).read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
-            return f"[{title}](../{page})"
+            return f"[*{title}*](../{page})"
         return f"[{code[0]}][{paths[code[1]]}]" if code[1] in paths.keys() - local else code[0]
 
     assert found.docstring

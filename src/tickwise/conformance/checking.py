@@ -52,7 +52,7 @@ def check(
         only: Some of the kinds `repeat`, `reference`, `threads`, `routes`, `devices`, `ranks`, `batch`,
             `recording`, `checkpoint` and `recomputation`.
         full: Whether to shorten nothing. A length or a batch size that you give is never shortened.
-        timeout_s: The seconds for each process; by default 900.
+        timeout_s: The seconds for each process.
         progress: Called with what is about to run.
         **options: `inputs`, `clamps`, `batch_size`, `first_trial`, `seed` and `dtype`, as for `simulate`.
     """

@@ -143,7 +143,7 @@ class Simulator:
     ) -> Result:
         """Run with other weights or parameters. The result is that of a network built with them.
 
-        Such a run sorts and compiles nothing, unless it changes more than values: a flag, the length of a
+        Such a run keeps the plan, unless it changes more than values: a flag, the length of a
         list, a time constant that changes the dtype, or a sign that moves a weight to the other port. Those
         get a second plan, of which the latest is kept. Ports that were chosen by name stay as built.
 

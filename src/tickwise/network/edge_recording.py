@@ -19,7 +19,7 @@ class WeightRecording:
 
     Args:
         projection: Its name.
-        variable: The weight, or a state of the synapse model, such as `"u"`.
+        variable: `"w"`, the weight, or a state of the synapse model, such as `"u"`.
         edges: Places in the order of the projection's edges. The default is all.
     """
 

@@ -249,6 +249,10 @@ class Network:
         A run has it in `result.outputs`, as float64 [trial, tick, cell], or [trial, cell] if it is reduced. A
         `NetworkModule` returns it.
 
+        snnlab's `MeanVoltage` is the mean of `v` of `leaky_readout(threshold=1)`. Its `SpikeCount`,
+        `SpikeRate` and `FinalVoltage` are the sum, mean or last of the spikes, before a `torch.nn.Linear`.
+        Its `CumulativePotential` is every tick's spikes, a `Linear`, and `cumsum(0)`.
+
         Args:
             name: Its key among the outputs.
             population: The cells, all of which are read.

@@ -68,7 +68,7 @@ class Job(LoadedConfig):
             resume: Go on from the checkpoint, if there is one. An unfinished run needs this or `restart`.
             restart: Begin anew, and move the checkpoint aside.
             callbacks: Each `Callback` hears of the training.
-            checkpoint_every_s: The seconds between a simulation's checkpoints; by default 600.
+            checkpoint_every_s: The seconds between a simulation's checkpoints.
             simulator: One of this network. It spares the planning, and replaces the four options that it has.
         """
         if resume and restart:

@@ -31,6 +31,9 @@ class SparseProjection(Identified):
     call passes over the weights, to see any change, so the engines are faster for a whole network. `half()`
     rounds the weights and leaves the basis: for float32 master weights, cast the spikes instead.
 
+    It runs the operators `tickwise::project`, `project_`, `spike_gradient` and `weight_gradient`, which pass
+    `torch.library.opcheck`.
+
     Args:
         source: An integer for each edge. Pairs may repeat.
         target: The same.

@@ -116,7 +116,7 @@ class DriftingGratings(Visual):
         cycles_per_deg: The spatial frequency.
         contrast: The amplitude of the luminance.
         start_ms: A whole number. Before it, the screen is blank.
-        stop_ms: The same for the end. The default is as good as never.
+        stop_ms: The same for the end.
         clockwise: Whether directions count the other way round.
         reverse: Whether the grating is turned by 180°.
     """

@@ -67,6 +67,7 @@ class Loss:
 
     A subclass lists what it reads, and overrides `evaluate`. It keeps the same bits on every machine only if
     its own arithmetic does. `TorchLoss` takes a PyTorch function instead.
+    `docs/reference/training.md` has an example.
 
     Attributes:
         tallies: Each `Tally` that it reads. Those with the same population, term function and window are
@@ -74,19 +75,6 @@ class Loss:
         signals: Pairs of a population and `"spikes"` or a state. Each costs an array of [trial, tick, cell].
         remembers_all_conditions (bool): If set, it also sees the other conditions' batches, and remembers the
             mean over an update's ticks.
-
-    Examples:
-        ```python
-        from tickwise import training
-
-
-        class LateSpikes(training.Loss):
-            tallies = [training.Tally("v1", lambda state, spike: spike, window_ms=(25, None))]
-
-            def evaluate(self, batch):
-                [counts] = batch.tallies
-                return training.Evaluation(counts.mean(), by_tally=[1 / counts.size])
-        ```
     """
 
     tallies: Sequence[Tally] = ()

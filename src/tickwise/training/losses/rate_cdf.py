@@ -17,7 +17,7 @@ from tickwise.training.losses.selection import window_length_ms
 
 
 class RateGroup(NamedTuple):
-    """A group of cells in a `RateCDF`.
+    """A group of cells in a `RateCDF`: `RateGroup(rows, target_cdf, weight=1.0)`.
 
     Attributes:
         rows: The cells.

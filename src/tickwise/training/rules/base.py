@@ -26,18 +26,6 @@ class LearningRule:
         gradient_clip_norm: Limits the L2 norm over the edges from each population.
         min_weight: A bound, which acts after the optimizer and before the constraint on the sign.
         max_weight: The same from above.
-
-    Examples:
-        ```python
-        from tickwise import training
-
-
-        class BCM(training.LearningRule):
-            def term(self, edge):
-                pre, post = edge.running_mean(edge.count, 20.0), edge.running_mean(edge.spike, 20.0)
-                threshold = edge.running_mean(post * post, 200.0) / 0.01
-                return -pre * post * (post - threshold)
-        ```
     """
 
     gradient_clip_norm: float | None = None
