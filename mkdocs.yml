@@ -21,8 +21,11 @@ theme:
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
+      toggle: {icon: material/weather-night, name: Use dark colours}
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      toggle: {icon: material/weather-sunny, name: Use light colours}
+extra_css: [site.css]
 
 markdown_extensions:
   - admonition
@@ -32,7 +35,9 @@ markdown_extensions:
       permalink: true
 
 plugins:
-  - search
+  - search:
+      # Also at dots and brackets, so that `connect_dense` finds `network.connect_dense(...)`.
+      separator: '[\s\-.,:;=()\[\]"/]+'
   - mkdocstrings:
       handlers:
         python:
@@ -58,8 +63,8 @@ plugins:
 
 nav:
   - Start:
-      - index.md
-      - Overview: overview.md
+      - Home: index.md
+      - Install and overview: overview.md
       - start/bmtk.md
       - start/plastic.md
       - start/pytorch.md

@@ -42,4 +42,6 @@ def _from_the_root(target: re.Match[str]) -> str:
 def _options_page() -> str:
     command = [sys.executable, "-m", "typer", "tickwise.cli", "utils", "docs", "--name", "tickwise"]
     title = ["--title", "Every command's options"]
-    return subprocess.run([*command, *title], stdout=subprocess.PIPE, text=True, check=True).stdout
+    page = subprocess.run([*command, *title], stdout=subprocess.PIPE, text=True, check=True).stdout
+    # Typer cuts the lines of this list short, and the table of contents has the same names.
+    return re.sub(r"\*\*Commands\*\*:\n\n(\* .*\n)+", "", page)

@@ -41,7 +41,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_the_examples_of_a_page_run_in_order(page):
     run_examples(examples_of(page), page)
     for picture in pictures_of(page) if page in PAGES_WITH_DRAWINGS else ():
