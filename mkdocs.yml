@@ -51,7 +51,7 @@ plugins:
             group_by_category: false
             inherited_members: [notes, of_trial, rates_hz, simulate, trainer]
             line_length: 80
-            members_order: source
+            members_order: [__all__, source]
             merge_init_into_class: true
             show_attribute_values: false
             separate_signature: true

@@ -18,7 +18,13 @@ _KINDS = ("value", "norm", "global_norm")
 
 @dataclass(frozen=True)
 class Clipping:
-    """Limit each gradient (`value`), the L2 norm over each source population (`norm`), or over all edges."""
+    """A limit on the gradients of a `Training`.
+
+    Args:
+        kind: `"value"` limits each gradient, `"norm"` the L2 norm over the edges from each population, and
+            `"global_norm"` that over all edges.
+        limit: Above zero.
+    """
 
     kind: Literal["value", "norm", "global_norm"]
     limit: float
