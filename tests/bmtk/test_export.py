@@ -11,7 +11,7 @@ import pytest
 import tickwise
 from tickwise import Edges, InputError, Network, cells, models
 from tickwise.bmtk import export_nodes
-from tickwise.cells.model import CellModel
+from tickwise.cells.model import SOLVER, CellModel
 from tickwise.models import v1_column
 from tickwise.network import InDegree, Normal, Uniform
 from tickwise.stimuli import Poisson, SpikeTrains
@@ -101,11 +101,11 @@ def test_a_full_disk_and_a_file_in_the_folders_place_are_named(tmp_path, monkeyp
         models.microcircuit().write(tmp_path)
 
 
-def reloaded(network, folder, **options):
+def reloaded(network, folder, duration_ms=30, **options):
     """Write a network, require the same digest of the files, and return their job."""
-    job = tickwise.load(tickwise.write_sonata(network, folder, duration_ms=30, **options))
+    job = tickwise.load(tickwise.write_sonata(network, folder, duration_ms=duration_ms, **options))
     options.pop("simulator", None)
-    result = tickwise.simulate(network, 30, engine="reference", **options)
+    result = tickwise.simulate(network, duration_ms, engine="reference", **options)
     assert job.simulate(engine="reference").digest == result.digest
     assert not [note for note in job.notes if "Ignored" in note or "rounded" in note or "moved" in note]
     return job
@@ -154,7 +154,9 @@ def test_every_cell_comes_back_the_same(tmp_path, model, delay_ms):
     weight = Uniform(0.0, 0.02) if dynamics.least_weight == 0 else Normal(0.01, 0.02)
     for port in range(1 if dynamics.ports_by_sign else dynamics.n_ports):
         network.connect_dense("in", "cells", weight, port=port, delay_ms=delay_ms)
-    reloaded(network, tmp_path, inputs={"in": Poisson(500.0)}, dtype="float32")
+    # The reference engine's solver is slow, so its cells get their 15 spikes a source in fewer ticks.
+    duration_ms = 2.5 if SOLVER in dynamics.needs else 30.0
+    reloaded(network, tmp_path, duration_ms, inputs={"in": Poisson(15_000 / duration_ms)}, dtype="float32")
 
 
 def test_a_mixed_network_comes_back_with_its_attributes(tmp_path, monkeypatch):
