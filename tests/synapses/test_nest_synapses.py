@@ -1,6 +1,8 @@
 """Recurrent plastic networks give exactly NEST 3.10's spikes, and its voltages and weights to rounding."""
 
 import json
+from itertools import groupby
+from operator import itemgetter
 
 import h5py
 import numpy as np
@@ -11,45 +13,54 @@ import tickwise
 from tickwise import Edges, Network, Recording, WeightRecording, cells, simulate, synapses
 from tickwise.stimuli import SpikeTrains
 
-DT_MS = 0.1
-VARIABLES = {"weight": "w", "x": "x", "u": "u"}
+DT_MS, EARLY_TICKS = 0.1, 200
+NEST_NAMES = {"w": "weight", "x": "x", "u": "u"}
 
 
 def listed(node_ids, times_ms):
     return sorted(zip(node_ids.tolist(), np.rint(times_ms / DT_MS).astype(int).tolist(), strict=True))
 
 
+def values_after(run, wanted):
+    """Return each edge's variable after the tick that it has in `wanted[projection, variable]`.
+
+    A sample ends a chunk, and comes again at every multiple of its tick. So early ones get a short run.
+    """
+    asked = [(*key, int(tick)) for key, ticks in wanted.items() for tick in np.unique(ticks)]
+    found = {key: np.full(len(ticks), np.nan) for key, ticks in wanted.items()}
+    for _, stretch in groupby(sorted(asked, key=itemgetter(2)), lambda entry: entry[2] < EARLY_TICKS):
+        recordings = [
+            WeightRecording(
+                name, variable, edges=np.flatnonzero(wanted[name, variable] == tick), every_ticks=tick + 1
+            )
+            for name, variable, tick in stretch
+        ]
+        result = run(duration_ms=recordings[-1].every_ticks * DT_MS, recordings=recordings)
+        for recording, samples in zip(recordings, result.recordings, strict=True):
+            found[recording.projection, recording.variable][recording.edges] = samples[0, 0]
+    return found
+
+
 def assert_nests(folder, network, run, file_rows, spikes):
     """`file_rows` has, for each plastic projection, its edges' rows among those from the same population."""
     voltages, weights = (np.load(folder / f"expected/{name}.npz") for name in ("vm", "weights"))
-    asked = [
-        (projection, key, variable)
-        for projection in network.plastic_projections
-        for key, variable in VARIABLES.items()
-        if variable in projection.synapse.model.variables
-    ]
-    recordings = [WeightRecording(projection.name, variable) for projection, _, variable in asked]
-    result = run(
-        recordings=[*recordings, Recording("net", rows=voltages["node_ids"].astype(int), every_ticks=20)]
-    )
+    result = run(recordings=[Recording("net", rows=voltages["node_ids"].astype(int), every_ticks=20)])
     assert listed(result.spikes["net"].node_ids, result.spikes["net"].times_ms) == listed(*spikes)
-    assert np.abs(result.recordings[-1][0, : len(voltages["v_mV"])] - voltages["v_mV"]).max() < 1e-6
-    n_compared = 0
-    for (projection, key, _), samples in zip(asked, result.recordings, strict=False):
-        source, edges = projection.source, projection.all_edges()
-        theirs = weights[f"{source.name}_{key}"]
+    assert np.abs(result.recordings[0][0, : len(voltages["v_mV"])] - voltages["v_mV"]).max() < 1e-6
+    wanted = {}
+    for projection in network.plastic_projections:
+        source, model = projection.source, projection.synapse.model
         # NEST's value is the one just after the edge's last presynaptic spike.
-        fired, last = (
-            result.input_spikes(source.name) if source.is_input else result.spikes["net"],
-            np.zeros(source.size, int),
-        )
+        fired = result.input_spikes(source.name) if source.is_input else result.spikes["net"]
+        last = np.full(source.size, result.ticks[-1] if model.every_tick else 0)
         counted = fired.times_ms < weights["last_spike_ms"] + DT_MS / 2
         np.maximum.at(last, fired.row[counted], fired.tick[counted])
-        ticks = -1 if projection.synapse.model.every_tick else last[edges.source]
-        error = samples[0, ticks, np.arange(len(edges))] - theirs[file_rows[projection.name]]
-        assert np.abs(error).max() < 1e-9 * np.nanmax(np.abs(theirs))
-        n_compared += len(error)
-    assert n_compared > 100
+        for variable in NEST_NAMES.keys() & set(model.variables):
+            wanted[projection.name, variable] = last[projection.all_edges().source]
+    for (name, variable), ours in values_after(run, wanted).items():
+        theirs = weights[f"{network.projections[name].source.name}_{NEST_NAMES[variable]}"]
+        assert np.abs(ours - theirs[file_rows[name]]).max() < 1e-9 * np.nanmax(np.abs(theirs))
+    assert sum(map(len, wanted.values())) > 100
 
 
 @pytest.mark.parametrize(
@@ -97,8 +108,8 @@ def test_what_pointnet_cannot_express(name):
     inputs = {"drive": SpikeTrains.from_ms([(arrays["input_times_ms"], arrays["input_ids"])])}
     theirs = np.load(folder / "expected/spikes.npz")
 
-    def run(**options):
-        return simulate(network, case["tstop"], inputs=inputs, threads=1, **options)
+    def run(duration_ms=case["tstop"], **options):
+        return simulate(network, duration_ms, inputs=inputs, threads=1, **options)
 
     assert_nests(folder, network, run, file_rows, (theirs["node_ids"], theirs["times_ms"]))
 
