@@ -76,6 +76,7 @@ class Case:
             )
         return rounded(credit, self.dtype)
 
+    @functools.cache  # noqa: B019
     def weight_gradient(self, n_trials):
         terms = [
             exactly(self._adjoint(target, synapse_type)[:n_trials] * self.counts[:n_trials, source])

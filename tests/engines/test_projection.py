@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from fractions import Fraction
+from operator import mul
 
 import numpy as np
 import pytest
@@ -46,19 +47,15 @@ def sums(counts, projections, n_targets=1, n_ports=1, n_bases=1, **options):
     return np.stack(result.recordings, axis=-1).reshape(len(counts), n_targets, n_ports, n_bases)
 
 
-def allowed_range(edges, basis_index, dtype):
-    """Bound a port's value as the manual does. An edge is (count, its term for each basis)."""
-    nonzero = [(count, terms) for count, terms in edges if any(terms)]
-    if not nonzero:
-        return 0.0, 0.0
-    largest = max(abs(nearest(term, "float64")) for _, terms in nonzero for term in terms) or 5e-324
-    step = Fraction(2) ** max(floor_log2(largest) + 1 + (len(nonzero) - 1).bit_length() - 45, -990)
-    per_spike = step / (2**27 if dtype == "float64" else 2)
-    total = error = 0
-    for count, terms in nonzero:
-        term = terms[basis_index]
-        total += count * term
-        error += count * (per_spike + abs(Fraction(nearest(term, "float64")) - term))
+def snapping_error(edges, dtype):
+    """Bound what a port's grid does to one spike, as the manual does. An edge is its term for each basis."""
+    largest = nearest(max(abs(term) for terms in edges for term in terms), "float64") or 5e-324
+    step = Fraction(2) ** max(floor_log2(largest) + 1 + (len(edges) - 1).bit_length() - 45, -990)
+    return step / (2**27 if dtype == "float64" else 2)
+
+
+def allowed_range(counts, terms, errors, dtype):
+    total, error = (sum(map(mul, counts, column)) for column in (terms, errors))
     # Rounding and flushing are monotonic, so the ends of the range bound the result.
     ends = (nearest(total - error, dtype), nearest(total + error, dtype))
     return [0.0 if abs(end) < FLUSH_BELOW[dtype] else end for end in ends]
@@ -70,15 +67,23 @@ def assert_within_bound(counts, projections, dtype, **options):
     for edges, basis in projections:
         columns = (np.asarray(column).tolist() for column in vars(edges).values() if column is not None)
         for source, target, weight, delay, port, synapse_type in zip(*columns, strict=True):
-            terms = [Fraction(weight) * Fraction(value) for value in basis[synapse_type]]
-            ports[target, port].append((source, delay, terms))
-    for (tick, target, port, basis_index), value in np.ndenumerate(seen):
-        arriving = [
-            (int(counts[tick - delay][source]) if tick >= delay else 0, terms)
-            for source, delay, terms in ports[target, port]
-        ]
-        low, high = allowed_range(arriving, basis_index, dtype)
-        assert low <= value <= high, (tick, target, port, basis_index)
+            if any(terms := [Fraction(weight) * Fraction(value) for value in basis[synapse_type]]):
+                ports[target, port].append((source, delay, terms))
+    for target, port in np.ndindex(seen.shape[1:3]):
+        if not (edges := ports[target, port]):
+            assert not seen[:, target, port].any()
+            continue
+        sources, delays, by_edge = zip(*edges, strict=True)
+        per_spike = snapping_error(by_edge, dtype)
+        for basis_index, terms in enumerate(zip(*by_edge, strict=True)):
+            errors = [per_spike + abs(Fraction(nearest(term, "float64")) - term) for term in terms]
+            for tick, value in enumerate(seen[:, target, port, basis_index]):
+                arriving = [
+                    int(counts[tick - delay][source]) if tick >= delay else 0
+                    for source, delay in zip(sources, delays, strict=True)
+                ]
+                low, high = allowed_range(arriving, terms, errors, dtype)
+                assert low <= value <= high, (tick, target, port, basis_index)
 
 
 @st.composite
