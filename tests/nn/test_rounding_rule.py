@@ -1,11 +1,13 @@
 """The projection's result and gradients against rational arithmetic, on every route of every device."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
 import torch
 from projection_cases import LANDMARKS, N_TRIALS, assert_follows_the_rule, assert_holds, seeded_case
+from rational import FORMATS
 from torch.utils.checkpoint import checkpoint
 
 from tickwise.engines.cuda import routes
@@ -23,16 +25,38 @@ def way(request):
     return request.getfixturevalue("tensor_device") if device == "cuda" else device, route
 
 
-@pytest.mark.parametrize("mode", ["eager", "compiled"])
-def test_the_rule_holds_in_repeated_calls_and_under_recomputation(way, dtype, mode):
-    case = seeded_case(dtype)
-    projection = call = case.projection(*way)
-    if mode == "compiled":
-        torch.compiler.reset()
-        call = torch.compile(projection, backend="aot_eager", fullgraph=True)
+def assert_holds_in_repeated_calls_and_under_recomputation(case, projection, call):
     for n_trials in BATCH_SIZES:
         for function in (call, call, functools.partial(checkpoint, call, use_reentrant=False)):
             assert_follows_the_rule(case, n_trials, projection, function)
+
+
+def test_the_rule_holds_in_repeated_calls_and_under_recomputation(way, dtype):
+    case = seeded_case(dtype)
+    projection = case.projection(*way)
+    assert_holds_in_repeated_calls_and_under_recomputation(case, projection, projection)
+
+
+# To the compiler a route is a string that it passes on. So a device's routes share its dtypes out.
+COMPILED = [(WAYS[index % 2], dtype) for index, dtype in enumerate(FORMATS)]
+COMPILED += [
+    pytest.param(("cuda", route), dtype, marks=pytest.mark.cuda)
+    for route, dtype in zip(routes.ROUTES, itertools.cycle(FORMATS))
+]
+
+
+@pytest.mark.parametrize(
+    ("way", "dtype"),
+    COMPILED,
+    indirect=["way"],
+    ids=lambda given: given if isinstance(given, str) else "-".join(given),
+)
+def test_so_it_does_when_compiled(way, dtype):
+    case = seeded_case(dtype)
+    projection = case.projection(*way)
+    torch.compiler.reset()
+    compiled = torch.compile(projection, backend="aot_eager", fullgraph=True)
+    assert_holds_in_repeated_calls_and_under_recomputation(case, projection, compiled)
 
 
 def test_the_rule_holds_in_place(way, dtype):
