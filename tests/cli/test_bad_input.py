@@ -142,33 +142,41 @@ def command(monkeypatch, *arguments):
     return stop.value.code
 
 
-def failure(verb, spoil, tmp_path, monkeypatch, capsys, *options):
-    """Return the error of a spoiled model, which has outputs from before."""
-    folder, output = relay(tmp_path), tmp_path / "output"
-    earlier = {path: path.read_bytes() for path in load(folder.save()).run(engine="reference").files}
-    spoil(folder)
-    assert command(monkeypatch, verb, folder.save(), *options) == 1
-    assert {path: path.read_bytes() for path in output.iterdir()} == earlier
-    [line] = capsys.readouterr().err.splitlines()
-    assert line.startswith("Error: ")
-    return line
+@pytest.fixture
+def failures(tmp_path, monkeypatch, capsys):
+    """Return a function that spoils a model with outputs from before, and gives the error of each verb."""
+
+    def errors(verbs, spoil, *options):
+        folder, output = relay(tmp_path), tmp_path / "output"
+        earlier = {path: path.read_bytes() for path in load(folder.save()).run(engine="reference").files}
+        spoil(folder)
+        for verb in verbs:
+            assert command(monkeypatch, verb, folder.save(), *options) == 1, verb
+            assert {path: path.read_bytes() for path in output.iterdir()} == earlier
+            [line] = capsys.readouterr().err.splitlines()
+            assert line.startswith("Error: ")
+            yield line
+
+    return errors
 
 
-@pytest.mark.parametrize("verb", ["run", "inspect"])
 @pytest.mark.parametrize("message", CASES)
-def test_bad_input(message, verb, tmp_path, monkeypatch, capsys):
-    assert re.search(message, failure(verb, CASES[message], tmp_path, monkeypatch, capsys))
+def test_bad_input(message, failures):
+    of_run, of_inspect = failures(["run", "inspect"], CASES[message])
+    assert re.search(message, of_run)
+    assert re.search(message, of_inspect)
 
 
-def test_an_infinite_state_names_the_tick_and_the_cell(tmp_path, monkeypatch, capsys):
-    assert re.search("tick 29 .* node 15 in 'cells'", failure("run", overflow, tmp_path, monkeypatch, capsys))
+def test_an_infinite_state_names_the_tick_and_the_cell(failures):
+    [line] = failures(["run"], overflow)
+    assert re.search("tick 29 .* node 15 in 'cells'", line)
 
 
 @pytest.mark.parametrize(
     "option", [("--engine", "gpu"), ("--threads", 0), ("--dtype", "int8"), ("--seed", -1), ("--route", "x")]
 )
-def test_a_bad_option_is_named(option, tmp_path, monkeypatch, capsys):
-    line = failure("run", lambda folder: None, tmp_path, monkeypatch, capsys, *option)
+def test_a_bad_option_is_named(option, failures):
+    [line] = failures(["run"], lambda folder: None, *option)
     assert option[0].strip("-") in line
     assert str(option[1]) in line
 
