@@ -37,6 +37,12 @@ def dtype(request):
     return request.param
 
 
+@pytest.fixture
+def one_core(monkeypatch):
+    """For long runs that are not about threads. Beside other tests, a team would spend them waiting."""
+    monkeypatch.setattr("tickwise.runtime.resources.usable_cores", lambda: {0})
+
+
 @pytest.fixture(autouse=True)
 def _teams_stay_together(monkeypatch):
     """On a busy machine one thread would take over, and tests of several threads would test nothing."""

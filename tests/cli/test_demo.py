@@ -10,7 +10,7 @@ from tickwise.cli import main
 
 
 @pytest.fixture
-def demo(monkeypatch, tmp_path):
+def demo(monkeypatch, tmp_path, one_core):
     """Return a function that runs the command in an empty folder, and gives its exit status."""
     monkeypatch.chdir(tmp_path)
 

@@ -144,7 +144,7 @@ def loss_on_validation_trials(trainer):
     ],
     ids=["column", "ping", "cuba", "microcircuit"],
 )
-def test_the_ready_models_train(build, n_ticks, options):
+def test_the_ready_models_train(build, n_ticks, options, one_core):
     trainer = on_defaults(build(), n_ticks, steps_per_epoch=12, **options)
     before = loss_on_validation_trials(trainer)
     train(trainer)

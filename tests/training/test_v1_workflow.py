@@ -180,7 +180,7 @@ def test_a_summary_of_another_version_is_refused(tmp_path):
         read_fits(tmp_path / "summary.h5")
 
 
-def test_the_recipe_lowers_the_losses_without_silencing_layer_2_3(tmp_path):
+def test_the_recipe_lowers_the_losses_without_silencing_layer_2_3(tmp_path, one_core):
     trainer = tickwise.load(write_v1(data_path("dpointnet/v1_components"), tmp_path, 2000)).trainer()
     records = [trainer.update() for _ in range(16)]
     for first, last in zip(records[:2], records[-2:], strict=True):
