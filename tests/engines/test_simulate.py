@@ -135,7 +135,9 @@ def test_a_network_without_cells_is_refused(engine):
     ],
 )
 def test_the_state_of_another_run_is_refused(other, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(
+        InputError, match=f"{message}.* go on with the network, dtype and batch size that made it"
+    ):
         other.run(state=CIRCUIT.run(3).state, **options)
 
 

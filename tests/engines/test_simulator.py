@@ -1,6 +1,7 @@
 """One plan, many runs: each has the bits of a network that was built with its values."""
 
 import copy
+import functools
 import gc
 import threading
 import weakref
@@ -74,11 +75,15 @@ def expected(network, **options):
     return result
 
 
+@functools.cache
+def in_one_piece(n_ticks, batch_size):
+    return mixed_circuit().run(n_ticks, engine="reference", batch_size=batch_size)
+
+
 @pytest.mark.parametrize("route", ["scatter", "gather"])
 @pytest.mark.parametrize(("threads", "batch_size"), [(1, 1), (3, 1), (2, 3)])
 def test_pieces_have_the_bits_of_the_whole(threads, batch_size, route):
-    circuit = mixed_circuit()
-    whole = circuit.run(engine="reference", batch_size=batch_size)
+    circuit, whole = mixed_circuit(), in_one_piece(60, batch_size)
     simulator, parts = Simulator(circuit.network(), threads=threads, route=route), []
     for n_ticks in (3, 20, 1, 3, 33):
         drive = {"inputs": circuit.inputs, "clamps": circuit.clamps, "recordings": circuit.recordings}
@@ -88,7 +93,7 @@ def test_pieces_have_the_bits_of_the_whole(threads, batch_size, route):
     assert sum(len(part.spikes["cortex"]) for part in parts) == len(whole.spikes["cortex"])
     assert np.array_equal(np.concatenate([part.recordings[0] for part in parts], axis=1), whole.recordings[0])
     # The later pieces have left the states that they started from as they were.
-    assert_same_state(parts[1].state, circuit.run(23, engine="reference", batch_size=batch_size).state)
+    assert_same_state(parts[1].state, in_one_piece(23, batch_size).state)
 
 
 def test_a_state_that_was_edited_goes_on_as_edited():
@@ -226,18 +231,8 @@ def test_a_refused_run_leaves_the_simulator_usable(options, message):
     assert_same_result(simulator.run(30.0, **DRIVE), before)
 
 
-@pytest.mark.parametrize(
-    ("other", "options"),
-    [
-        (lambda: Simulator(built(cells.glif_psc)), {}),
-        (lambda: Simulator(built(), dtype="float32"), {}),
-        (lambda: Simulator(built()), {"batch_size": 2}),
-    ],
-)
-def test_a_state_from_another_run_is_refused(other, options):
+def test_its_own_state_of_another_batch_is_refused():
     simulator = Simulator(built())
-    with pytest.raises(InputError, match="go on with the network, dtype and batch size that made it"):
-        simulator.run(1.0, state=other().run(1.0, **options).state)
     with pytest.raises(InputError, match=r"has float64\[3, 45\] .* needs float64\[1, 45\]"):
         simulator.run(1.0, state=simulator.run(1.0, batch_size=3).state)
 
