@@ -1,4 +1,28 @@
-"""The folder of components: cell fits, connection statistics and the LGN table."""
+"""The folder of components: cell fits, connection statistics and the LGN table.
+
+Each table is `NAME.csv`, with these columns. The first names the rows.
+
+- `cell_model_types`: `node_type_id`, `pop_name`. Only the models of listed populations are used.
+
+In `connectivity/`:
+
+- `populations`: `pop_name`, `ei`, `pop_core_count`, `upper_bound`, `lower_bound`, `nsyn_lognorm_scale`,
+  `nsyn_lognorm_shape`.
+- `cell_type_naming_scheme`: `pop_name`, `cell_type`, `cell_type_synaptic`.
+- `pmax_matrix_v1dd`: `pre`, and one for each target `cell_type`.
+- `sigma`, in µm, and `b_ratio`, of orthogonal to parallel pairs or 0 for no dependence: `pre`, `e`, `i`.
+- `lgn_params`: `pop_name`, `poisson_parameter`, `sON_ratio`, `synapse_ratio_against_e4`.
+- `lgn_weights_population`: `population`, `syn_weight`, which is a PSP in mV.
+- `bkg_v1_edge_types`: `target_query`, `syn_weight` in pA.
+
+In `synapses/`:
+
+- `tau_syn_fast` and `tau_syn_slow` in s, `amp_slow`, and `syn_types_latency` in ms: `pre`, and one for each
+  target `cell_type_synaptic`. The first three have a row `exc` for the inputs.
+- `psp_lookup_table`: `pre`, and one for each target `pop_name`, which names a `connection`.
+- `psp_characterization`: `connection`, `logn_scale_90th`, `logn_shape_90th`.
+- `unitary_psp`, in mV per pA: `node_type_id`, `exc`, and one for each source `cell_type_synaptic`.
+"""
 
 import re
 from collections.abc import Sequence
