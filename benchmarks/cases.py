@@ -18,6 +18,7 @@ from operator_cases import sparse_projection
 from plastic_cases import full_plastic, plastic
 from potential_cases import deep_potential, potential_nve, potential_scaling
 from rank_cases import rank_memory, rank_speed, rank_training
+from serial_cases import serial_shares
 from simulator_cases import linear_memory, pieces
 
 from tickwise.models import brette_coba, brette_cuba, gamma_ping
@@ -281,6 +282,7 @@ CASES: dict[str, Callable[[Bench], list[Row]]] = {
         pieces,
         linear_memory,
         start_up,
+        serial_shares,
     )
 }
 DEFAULT_CASES = ("point_450glifs", "microcircuit", "cuba", "v1_5k")

@@ -135,6 +135,7 @@ serve(
     *_works("potential_works", "tabulate", "water_forces", "water_nve"),
     *_works("projection_works", "projection"),
     *_works("rank_works", "microcircuit_on_ranks", "v1_update_on_ranks"),
+    *_works("serial_works", "serial_shares"),
     *_works("simulator_works", "linear_memory", "pieces"),
     *_works("training_works", "column_update", "v1_update"),
     *_works("v1_works", "v1_losses_update"),
