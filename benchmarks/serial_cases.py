@@ -1,4 +1,7 @@
-"""The parts of a run that do not get faster with more cores."""
+"""The parts of a run that do not get faster with more cores.
+
+Each part shows its serial time, plus what its threaded sections would take on that many cores.
+"""
 
 import dataclasses
 import os
@@ -16,7 +19,10 @@ CORE_COUNTS = (16, 128)
 
 def _works(bench: Bench, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     scale, second = float(os.environ.get("TICKWISE_MICROCIRCUIT_SCALE", "0.1")), bench.duration_ms(1000)
-    yield f"Microcircuit at {scale:.0%}, 1 s", {"model": "microcircuit", "scale": scale, "duration_ms": second}
+    yield (
+        f"Microcircuit at {scale:.0%}, 1 s",
+        {"model": "microcircuit", "scale": scale, "duration_ms": second},
+    )
     config = str(models.microcircuit(0.1).write(folder / "microcircuit"))
     yield "Microcircuit at 10% from SONATA, 1 s", {"model": "sonata", "config": config, "duration_ms": second}
     v1 = {"folder": bench.data_path("dpointnet/v1_5k"), "batch_size": 32, "n_ticks": round(second / 10)}
@@ -32,15 +38,16 @@ def serial_shares(bench: Bench) -> list[dict[str, str]]:
             for n_cores in CORE_COUNTS:
                 run = alone.measure("serial_shares", ["tickwise"], n_cores=n_cores, **work)["tickwise"]
                 parts = {
-                    f"{part.capitalize()}: serial, in all (ms)": f"{1e3 * serial:.1f}, {1e3 * run['on_cores'][part]:.1f}"
+                    f"{part.capitalize()} (ms)": f"{1e3 * serial:.1f} + {1e3 * run['shared_out'][part]:.1f}"
                     for part, serial in run["serial"].items()
                 }
+                on_cores = sum([*run["serial"].values(), *run["shared_out"].values()])
                 rows.append(
                     {"Work": name, "Cores": str(n_cores), "CPU time (s)": f"{run['seconds']:.3g}"}
                     | parts
                     | {
                         "Serial share": f"{sum(run['serial'].values()) / run['seconds']:.1%}",
-                        "Speed-up allowed": f"{run['seconds'] / sum(run['on_cores'].values()):.1f}×",
+                        "Speed-up allowed": f"{run['seconds'] / on_cores:.1f}×",
                     }
                 )
     return rows

@@ -2,7 +2,8 @@
 
 Each work is planned for its number of cores. Every threaded section then runs item by item, and is charged
 the time that the cores would take for those items. A tick loop is charged an equal share of its time.
-So the result is a bound: it leaves out meetings, memory bandwidth and waits for the interpreter lock.
+HDF5 serves one thread at a time, so no section takes less than its calls of that.
+The result is a bound: it leaves out meetings, memory bandwidth and waits for the interpreter lock.
 """
 
 import functools
@@ -15,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5py
 from v1_inputs import input_trials
 
 import tickwise
@@ -25,13 +27,19 @@ from tickwise.runtime.threads import Workers
 
 REST = "spikes and writing"
 PARTS = ("load", "plan", "inputs", "tick loop", REST)
+_HDF5_CALLS = (
+    *((h5py.Group, name) for name in ("__getitem__", "__contains__")),
+    *((h5py.File, name) for name in ("__init__", "close")),
+    (h5py.Dataset, "__getitem__"),
+)
 
 
 class Meter:
-    """CPU seconds by part: those outside threaded sections, those inside, and what the cores make of those."""
+    """CPU seconds by part: outside threaded sections, inside them, and what the cores make of the latter."""
 
     def __init__(self, n_cores: int) -> None:
         self.n_cores, self._part, self._section = n_cores, REST, None
+        self._locked_seconds, self._is_locked = 0.0, False
         self.start()
 
     def start(self) -> None:
@@ -53,9 +61,9 @@ class Meter:
         self._part = outer
 
     def _threaded(self, steps: list[Callable[[Any], Any]], items: Iterable[Any], n_threads: int) -> list[Any]:
-        """Each item takes the first free thread. The second of its steps waits for that of the item before."""
+        """Each item takes the first free thread. Its second step waits for that of the item before."""
         items, outcomes, free_at, turn_at = list(items), [], [0.0] * n_threads, 0.0
-        before, self._section = self.charge(), Counter()
+        before, self._section, self._locked_seconds = self.charge(), Counter(), 0.0
         for item in items:
             clock = heapq.heappop(free_at)
             for index, step in enumerate(steps):
@@ -66,7 +74,8 @@ class Meter:
             outcomes.append(item)
         section, self._section = self._section, None
         self.threaded += section
-        self.shared_out.update({part: max(free_at) * s / section.total() for part, s in section.items()})
+        longest = max(*free_at, self._locked_seconds)
+        self.shared_out.update({part: longest * spent / section.total() for part, spent in section.items()})
         return outcomes
 
     def share(self, steps: list[Callable[[Any], Any]], items: Iterable[Any], n_threads: int) -> list[Any]:
@@ -74,6 +83,15 @@ class Meter:
         if self._section is None and min(n_threads, len(items)) > 1:
             return self._threaded(steps, items, n_threads)
         return [functools.reduce(lambda value, step: step(value), steps, item) for item in items]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        was_locked, self._is_locked, started = self._is_locked, True, time.thread_time()
+        try:
+            yield
+        finally:
+            self._is_locked = was_locked
+            self._locked_seconds += 0.0 if was_locked else time.thread_time() - started
 
     def tick_loop(self, run: Callable[[], Any]) -> Any:
         with self.part("tick loop"):
@@ -94,6 +112,8 @@ def _install(meter: Meter) -> None:
     )
     PlannedNetwork.engine_for = meter.part("plan")(PlannedNetwork.engine_for)
     TrialRunner._make_inputs = meter.part("inputs")(TrialRunner._make_inputs)
+    for kind, name in _HDF5_CALLS:
+        setattr(kind, name, meter.locked()(getattr(kind, name)))
     call = Loop.__call__
 
     def call_loop(loop: Loop, *arguments: Any) -> Any:
@@ -151,5 +171,5 @@ def serial_shares(model: str, n_cores: int, threads: int, **arguments: Any) -> d
     return {
         "seconds": meter.serial.total() + meter.threaded.total(),
         "serial": {part: meter.serial[part] for part in PARTS},
-        "on_cores": {part: meter.serial[part] + meter.shared_out[part] for part in PARTS},
+        "shared_out": {part: meter.shared_out[part] for part in PARTS},
     }

@@ -98,6 +98,7 @@ def recorded(records):
         now.small = before.small + 300
         now.pair[1] += before.pair[1] + np.float32(0.1)
         now.wide -= before.wide + index
+    records[0] = records[-2]
 
 
 MATRIX, ENDS = np.arange(24, dtype=np.int32).reshape(4, 6) ** 2, (-9, -2, 0, 1, 3, 9)

@@ -93,3 +93,29 @@ def test_a_forked_child_starts_threads_of_its_own():
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+def test_items_take_turns_in_their_order_whichever_is_ready_first():
+    last_is_ready, turns, finished = threading.Event(), [], set()
+
+    def first(item):
+        last_is_ready.set() if item == 2 else last_is_ready.wait()
+        return item
+
+    with Workers(3) as workers:
+        workers.in_steps(
+            range(9), first, lambda item: turns.append(item) or item, finished.add, most_at_once=3
+        )
+    assert turns == sorted(finished) == list(range(9))
+
+
+def test_no_item_waits_for_the_turn_of_one_that_failed():
+    second_is_ready, turns = threading.Event(), []
+
+    def first(item):
+        second_is_ready.set() if item else second_is_ready.wait()
+        return 1 / item
+
+    with pytest.raises(ZeroDivisionError), Workers(2) as workers:
+        workers.in_steps(range(4), first, turns.append, print, most_at_once=2)
+    assert not turns

@@ -3,7 +3,6 @@
 The parameters are those of NEST's `hpc_benchmark`.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from numbers import Integral, Real
 
@@ -11,10 +10,11 @@ import numpy as np
 
 from tickwise.cells import iaf_psc_alpha
 from tickwise.errors import InputError
-from tickwise.models.draws import Draws, normal_quantiles
+from tickwise.models.draws import Draws, normal_quantiles, words_below
 from tickwise.models.model import MAX_NEURONS, Model
 from tickwise.network.cell_class import CellClass
 from tickwise.network.network import Network
+from tickwise.network.pieces import Piece, PieceReader, Share
 from tickwise.network.projection import Edges
 from tickwise.stimuli import Poisson
 from tickwise.synapses import stdp_pl_synapse_hom
@@ -71,7 +71,7 @@ def plastic_balanced(scale: float = 1.0, in_degree: int = 11_250, *, seed: int =
         network.connect(
             source,
             target,
-            partial(_edges, source, target, sizes, in_degrees[source], seed),
+            _FixedInDegree(source, target, sizes, in_degrees[source], seed),
             n_edges=in_degrees[source] * sizes[target],
             synapse=stdp_pl_synapse_hom(**SYNAPSE) if source == target == "E" else None,
         )
@@ -82,11 +82,21 @@ def plastic_balanced(scale: float = 1.0, in_degree: int = 11_250, *, seed: int =
     return Model("plastic_balanced", network, inputs, classes, duration_ms=300.0, dtype="float64", seed=seed)
 
 
-def _edges(source: str, target: str, sizes: dict[str, int], in_degree: int, seed: int) -> Iterator[Edges]:
-    draws, step = Draws(seed, f"{source}_to_{target}"), max(1, _CHUNK_EDGES // in_degree)
-    for start in range(0, sizes[target], step):
-        targets = np.arange(start, min(start + step, sizes[target]), dtype=np.int32).repeat(in_degree)
-        sources = draws.below(sizes[source] - (source == target), len(targets))
+class _FixedInDegree(PieceReader):
+    def __init__(self, source: str, target: str, sizes: dict[str, int], in_degree: int, seed: int) -> None:
+        self._source, self._target, self._sizes, self._in_degree = source, target, sizes, in_degree
+        self._draws = partial(Draws, seed, f"{source}_to_{target}")
+        self._step = max(1, _CHUNK_EDGES // in_degree)
+
+    def pieces(self, share: Share) -> list[Piece]:
+        return [partial(self._chunk, start) for start in range(0, self._sizes[self._target], self._step)]
+
+    def _chunk(self, start: int) -> Edges:
+        source, target, step = self._source, self._target, self._step
+        draws = self._draws(start // step * words_below(step * self._in_degree))
+        rows = np.arange(start, min(start + step, self._sizes[target]), dtype=np.int32)
+        targets = rows.repeat(self._in_degree)
+        sources = draws.below(self._sizes[source] - (source == target), len(targets), np.int32)
         if source == target:
             sources += sources >= targets
-        yield Edges(sources, targets, WEIGHTS_PA[source], round(DELAY_MS / DT_MS), copy=False)
+        return Edges(sources, targets, WEIGHTS_PA[source], round(DELAY_MS / DT_MS), copy=False)

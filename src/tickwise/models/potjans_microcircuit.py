@@ -3,8 +3,8 @@
 Parameters and the rule for scaling are those of the reference implementation, INM-6/microcircuit-PD14-model.
 """
 
+import functools
 import math
-from collections.abc import Iterator
 from functools import partial
 from numbers import Real
 
@@ -12,14 +12,16 @@ import numpy as np
 
 from tickwise.cells import iaf_psc_exp
 from tickwise.errors import InputError
-from tickwise.models.draws import Draws, normal_quantiles
+from tickwise.models.draws import Draws, normal_quantiles, table_words, words_below
 from tickwise.models.model import Model
 from tickwise.network.cell_class import CellClass
 from tickwise.network.network import Network
+from tickwise.network.pieces import Piece, PieceReader, Share
 from tickwise.network.population import Population
 from tickwise.network.projection import Edges
 from tickwise.numerics.functions import log
 from tickwise.numerics.ticks import nearest_ticks
+from tickwise.runtime.loops import loop
 from tickwise.stimuli import Poisson
 
 DT_MS = 0.1
@@ -61,6 +63,7 @@ EXCITATORY_DELAY_MS, INHIBITORY_DELAY_MS, DELAY_SPREAD = 1.5, 0.75, 0.5
 EXTERNAL_RATE_HZ = 8.0
 # Every rank needs memory for a whole chunk. Another size would draw another network.
 CHUNK_EDGES = 2**17
+_MOST_SHARES = 64
 
 
 def microcircuit(scale: float = 1.0, *, seed: int = 0) -> Model:
@@ -95,7 +98,7 @@ def microcircuit(scale: float = 1.0, *, seed: int = 0) -> Model:
     for source, target in np.argwhere(edge_counts.T):
         n_edges = int(edge_counts[target, source])
         ends = network.population(NAMES[source]), network.population(NAMES[target])
-        draw = partial(_edges, *ends, n_edges, weight_gain, seed)
+        draw = _RandomEdges(*ends, n_edges, weight_gain, seed)
         network.connect(NAMES[source], NAMES[target], draw, n_edges=n_edges)
 
     classes = tuple(
@@ -127,24 +130,55 @@ def _full_mean_input_pa(target: int) -> float:
     return math.fsum([*recurrent, external]) * CELL["tau_syn_ex"] / 1000.0
 
 
-def _edges(
-    sources: Population, targets: Population, n_edges: int, weight_gain: float, seed: int
-) -> Iterator[Edges]:
-    """Draw both ends of each edge uniformly. The whole projection comes out sorted by source."""
-    draws = Draws(seed, f"{sources.name} to {targets.name}")
-    n_sources, n_targets = sources.size, targets.size
-    mean_pa, delay_ms = mean_weight_pa(sources.name, targets.name) * weight_gain, mean_delay_ms(sources.name)
+@functools.lru_cache(8)
+def _tables(mean_pa: float, delay_ms: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the quantiles of the weights, and those of the delays in ticks."""
     weights_pa = (mean_pa * normal_quantiles(1.0, WEIGHT_SPREAD, above=0.0)).astype(np.float32)
     delay_quantiles_ms = normal_quantiles(delay_ms, DELAY_SPREAD * delay_ms, above=DT_MS / 2)
-    delays = nearest_ticks(delay_quantiles_ms, DT_MS).astype(np.int32)
+    return weights_pa, nearest_ticks(delay_quantiles_ms, DT_MS).astype(np.int32)
 
-    chunks = [(first, min(CHUNK_EDGES, n_edges - first)) for first in range(0, n_edges, CHUNK_EDGES)]
-    out_degrees = sum(np.bincount(draws.below(n_sources, size), minlength=n_sources) for _, size in chunks)
-    row_ends = np.cumsum(out_degrees)
-    for first, size in chunks:
-        in_chunk = np.diff(row_ends.clip(first, first + size), prepend=first)
-        source = np.repeat(np.arange(n_sources, dtype=np.int32), in_chunk)
-        target = draws.below(n_targets, size).astype(np.int32)
-        yield Edges(
+
+class _RandomEdges(PieceReader):
+    """Draws both ends of each edge uniformly. The whole projection comes out sorted by source.
+
+    Its stream has all sources first, and then the targets, weights and delays of one chunk after another.
+    """
+
+    def __init__(
+        self, sources: Population, targets: Population, n_edges: int, weight_gain: float, seed: int
+    ) -> None:
+        self._draws = partial(Draws, seed, f"{sources.name} to {targets.name}")
+        self._n_sources, self._n_targets, self._n_edges = sources.size, targets.size, n_edges
+        self._means = mean_weight_pa(sources.name, targets.name) * weight_gain, mean_delay_ms(sources.name)
+        self._row_ends: np.ndarray | None = None
+
+    def pieces(self, share: Share) -> list[Piece]:
+        firsts = range(0, self._n_edges, CHUNK_EDGES)
+        if self._row_ends is None:
+            shares = [firsts[index::_MOST_SHARES] for index in range(min(_MOST_SHARES, len(firsts)))]
+            self._row_ends = np.cumsum(sum(share(self._out_degrees, shares)))
+        return [partial(self._chunk, self._row_ends, *_tables(*self._means), first) for first in firsts]
+
+    def _out_degrees(self, firsts: range) -> np.ndarray:
+        degrees = np.zeros(self._n_sources, np.int32)
+        for first in firsts:
+            size = min(CHUNK_EDGES, self._n_edges - first)
+            _count(self._draws(words_below(first)).below(self._n_sources, size, np.uint32), degrees)
+        return degrees
+
+    def _chunk(self, row_ends: np.ndarray, weights_pa: np.ndarray, delays: np.ndarray, first: int) -> Edges:
+        size = min(CHUNK_EDGES, self._n_edges - first)
+        draws = self._draws(words_below(self._n_edges) + words_below(first) + 2 * table_words(first))
+        low, high = row_ends.searchsorted([first, first + size - 1], "right")
+        in_chunk = np.diff(row_ends[low : high + 1].clip(max=first + size), prepend=first)
+        source = np.arange(low, high + 1, dtype=np.int32).repeat(in_chunk)
+        target = draws.below(self._n_targets, size, np.int32)
+        return Edges(
             source, target, draws.from_table(weights_pa, size), draws.from_table(delays, size), copy=False
         )
+
+
+@loop
+def _count(rows: np.ndarray, counts: np.ndarray) -> None:
+    for row in rows:
+        counts[row] += 1

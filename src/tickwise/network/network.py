@@ -15,7 +15,7 @@ from tickwise.network.attributes import Attributes
 from tickwise.network.initialisers import Initialiser, with_drawn_parameters
 from tickwise.network.plastic_edges import with_synapse
 from tickwise.network.population import CellGroup, Population
-from tickwise.network.projection import Edges, Projection
+from tickwise.network.projection import Edges, GivenEdges, Projection
 from tickwise.network.recording import MEMBRANE_POTENTIAL, SPIKES, Readout, Recording
 from tickwise.network.rules import Rule
 from tickwise.network.selection import Where
@@ -155,9 +155,9 @@ class Network:
                 `dtype`.
         """
         ends = self._ends(source, target, name)
-        read = edges if callable(edges) else lambda: [edges]
         if n_edges is None:
-            n_edges = sum(map(_count_edges, read()))
+            n_edges = sum(map(_count_edges, edges() if callable(edges) else [edges]))
+        read = edges if callable(edges) else GivenEdges(edges, n_edges)
         projection = ends.projection(read, n_edges, basis, same_tick, sign, dtype)
         return self._add(projection, synapse, checks_now=not callable(edges))
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, InitVar, dataclass, fields
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tickwise.errors import InputError, naming
+from tickwise.network.pieces import PIECE_EDGES, Piece, PieceReader, Share
 from tickwise.network.population import Population
 from tickwise.network.snapshots import real_numbers, snapshot_fields
 from tickwise.numerics.dtypes import at_least_float32, round_to
@@ -65,11 +67,31 @@ class CheckedEdges:
     def __len__(self) -> int:
         return len(self.source)
 
-    def select(self, which: np.ndarray) -> CheckedEdges:
+    def select(self, which: np.ndarray | slice) -> CheckedEdges:
         return CheckedEdges(*(getattr(self, name)[which] for name in _COLUMNS))
 
 
 _COLUMNS = [field.name for field in fields(CheckedEdges)]
+
+
+class GivenEdges(PieceReader):
+    """Edges that are in memory. Their projection has checked them whole, and so knows their shapes fit."""
+
+    def __init__(self, edges: Edges, n_edges: int) -> None:
+        self._edges, self._n_edges = edges, n_edges
+
+    def __call__(self) -> list[Edges]:
+        return [self._edges]
+
+    def pieces(self, share: Share) -> list[Piece]:
+        return [partial(self._piece, start) for start in range(0, self._n_edges, PIECE_EDGES)]
+
+    def _piece(self, start: int) -> Edges:
+        columns = {
+            name: np.asarray(column)[start : start + PIECE_EDGES] if np.size(column) > 1 else column
+            for name, column in vars(self._edges).items()
+        }
+        return Edges(**columns, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +145,24 @@ class Projection:
                 break
             self.require_synapse_signs(chunk.weight, n_read - len(chunk))
             yield chunk
+        self.require_all_read(n_read)
+
+    def pieces(self, share: Share) -> list[Piece] | None:
+        """Return functions that read and check the edges on any thread, if the reader allows that."""
+        pieces = self.read.pieces(share) if isinstance(self.read, PieceReader) else None
+        return None if pieces is None else [partial(self._checked_piece, piece) for piece in pieces]
+
+    def _checked_piece(self, piece: Piece) -> CheckedEdges:
+        edges = self._checked(piece())
+        try:
+            self.require_synapse_signs(edges.weight)
+        except InputError:
+            # Only a reading in order knows the edge's number.
+            self.check()
+            raise
+        return edges
+
+    def require_all_read(self, n_read: int) -> None:
         if n_read != self.n_edges:
             raise InputError(f"projection {self.name!r}: n_edges is {self.n_edges}, but {n_read} were read")
 
@@ -214,24 +254,26 @@ class Projection:
 
         weight = np.ascontiguousarray(weight, np.float32 if weight.dtype == np.float32 else np.float64)
         limit = min(MAX_WEIGHT, float(np.finfo(weight.dtype).max))
-        self._require(np.abs(weight) <= limit, "weight", weight, "be finite and below 2^900")
+        if not -limit <= weight.min(initial=0) <= weight.max(initial=0) <= limit:
+            self._require(np.abs(weight) <= limit, "weight", weight, "be finite and below 2^900")
         weight = self.rounded(weight)
         source = self._indices(source, "source", 0, self.source.size)
         if self.sign is not None:
             self._require(weight * self.sign[source] >= 0, "weight", weight, "have the sign of its source")
         target = self._indices(target, "target", 0, self.target.size)
         weight = self.as_targets_take(weight, target)
-        port = self._indices(port, "port", 0, int(n_ports.max()))
+        most_ports, widths_fit, any_by_sign, all_by_sign = self._target_ports
+        port = self._indices(port, "port", 0, most_ports)
         width = self.basis.shape[1]
-        if (port_width != width).any():
+        if not widths_fit:
             self._require(port_width[target] == width, "target", target, f"have ports of {width} bases")
-        if port.any():
+        if columns[_COLUMNS.index("port")].any():
             choices = np.where(ports_by_sign, 1, n_ports)[target]
             self._require(port < choices, "port", port, "be one that its target has")
-        if ports_by_sign.any():
+        if any_by_sign:
             # A weight of 0 from an inhibitory source must be free to become negative in training.
             inhibits = weight < 0 if self.sign is None else (weight < 0) | (self.sign[source] < 0)
-            port = port + (inhibits & (ports_by_sign.all() or ports_by_sign[target]))
+            port = port + (inhibits if all_by_sign else inhibits & ports_by_sign[target])
         return CheckedEdges(
             source,
             target,
@@ -241,10 +283,19 @@ class Projection:
             self._indices(synapse_type, "synapse_type", 0, len(self.basis)),
         )
 
+    @cached_property
+    def _target_ports(self) -> tuple[int, bool, bool, bool]:
+        """The most ports of a cell, whether all fit the basis, and whether any and all go by sign."""
+        per_cell = self.target.per_cell
+        by_sign, widths_fit = per_cell("ports_by_sign"), (per_cell("port_width") == self.basis.shape[1]).all()
+        return int(per_cell("n_ports").max()), bool(widths_fit), bool(by_sign.any()), bool(by_sign.all())
+
     def _indices(self, values: np.ndarray, field: str, start: int, stop: int) -> np.ndarray:
         if values.size and values.dtype.kind not in "iu":
             raise InputError(f"projection {self.name!r}: {field} is {values.dtype}; it must be an integer")
-        if values.size and (values.min() < start or values.max() >= stop):
+        # One value for all edges is checked once.
+        distinct = values if values.strides[0] else values[:1]
+        if values.size and (distinct.min() < start or distinct.max() >= stop):
             self._require((values >= start) & (values < stop), field, values, f"be {start} to {stop - 1}")
         return np.require(values, np.int32, ["C", "W"])
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tickwise.errors import InputError, naming
 from tickwise.network.initialisers import Initialiser
 from tickwise.network.population import Population
-from tickwise.network.projection import Edges, Projection, checked_delay_ticks
+from tickwise.network.projection import Edges, GivenEdges, Projection, checked_delay_ticks
 from tickwise.network.rules import Pairs, Rule
 from tickwise.network.selection import Where
 from tickwise.network.snapshots import real_numbers
@@ -147,7 +147,8 @@ def sparse(
         types = _numbers("synapse_type", 0 if synapse_type is None else synapse_type, source.shape)
         types = types.astype(np.int32 if types.dtype == bool else types.dtype)
         edges = Edges(source, target, weights, delays, _port(ends, port), types, copy=False)
-    projection = ends.projection(partial(iter, [edges]), len(source), basis, not delays.all(), sign, dtype)
+    read = GivenEdges(edges, len(source))
+    projection = ends.projection(read, len(source), basis, not delays.all(), sign, dtype)
     return replace(projection, draw_weights=draw).check()
 
 

@@ -2,6 +2,7 @@
 
 from numbers import Integral
 
+import numpy as np
 import psutil
 
 from tickwise.errors import InputError
@@ -45,3 +46,11 @@ def require_memory(needed_bytes: int, what: str, remedy: str) -> None:
             f"{what} needs about {size_text(needed_bytes)} of memory, "
             f"but {size_text(available)} is available; {remedy}"
         )
+
+
+def keep_freed_memory(n_bytes: int) -> None:
+    """Spare work that frees and allocates so much again and again the cost of new pages each time.
+
+    glibc returns freed memory to the system unless the program has freed a larger block before.
+    """
+    np.empty(n_bytes, np.uint8)

@@ -3,8 +3,8 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ _SPINS_BEFORE_YIELD = 4000
 _SETBACK_MICROSECONDS = 300
 # Each setback adds to a member's score, and each meeting takes one away.
 _SCORE, _SCORE_PER_SETBACK, _CROWDED_SCORE = 8, 32, 256
-_SECONDS_ALONE = 2.0
+_SECONDS_ALONE, _SECONDS_PER_LOOK = 2.0, 0.1
 _THREAD_NAME = "tickwise worker"
 
 # Pools that no block is using, by their size. To start and join a thread takes longer than a short run.
@@ -77,7 +77,34 @@ class Workers:
 
     def map(self, function: Callable[[Any], Outcome], items: Iterable[Any]) -> list[Outcome]:
         """Share items among the threads. Of several errors, the first item's is raised."""
-        if self.n_threads == 1:
+        return self._map(function, items, self.n_threads)
+
+    def in_steps(
+        self,
+        items: Sequence[Any],
+        first: Callable[[Any], Any],
+        in_turn: Callable[[Any], Any],
+        last: Callable[[Any], None],
+        *,
+        most_at_once: int,
+    ) -> None:
+        """Pass each item through three functions. The second gets them one by one, and in their order."""
+        turns = [threading.Event() for _ in items]
+
+        def run(index: int) -> None:
+            prepared = first(items[index])
+            # Items are taken in order, so the one before is under way, unless it failed or met Ctrl-C.
+            while index and not turns[index - 1].wait(_SECONDS_PER_LOOK):
+                if self.stopping.is_set():
+                    raise CancelledError
+            taken = in_turn(prepared)
+            turns[index].set()
+            last(taken)
+
+        self._map(run, range(len(items)), min(self.n_threads, most_at_once))
+
+    def _map(self, function: Callable[[Any], Outcome], items: Iterable[Any], n_threads: int) -> list[Outcome]:
+        if n_threads <= 1:
             return [function(item) for item in items]
         waiting = deque(enumerate(items))
         outcomes: dict[int, Outcome] = {}
@@ -98,7 +125,7 @@ class Workers:
                 if errors and all(index in outcomes for index in range(min(errors.copy()))):
                     self.stopping.set()
 
-        others = [self._pool.submit(work) for _ in range(min(self.n_threads, len(waiting)) - 1)]
+        others = [self._pool.submit(work) for _ in range(min(n_threads, len(waiting)) - 1)]
         work()
         for other in others:
             if not other.cancel():

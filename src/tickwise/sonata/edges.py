@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,9 +10,11 @@ import h5py
 import numpy as np
 
 from tickwise.errors import InputError
+from tickwise.network.pieces import Gathered, Piece, PieceReader, Share
 from tickwise.network.projection import Edges
 from tickwise.numerics.ticks import MAX_DELAY_TICKS
 from tickwise.runtime.ranks import world
+from tickwise.runtime.reads import report_read
 from tickwise.sonata import attributes, hdf5
 from tickwise.sonata.attributes import Rows, TypeTable
 from tickwise.sonata.nodes import Nodes
@@ -19,7 +22,7 @@ from tickwise.sonata.notes import Roundings
 
 Converted = TypeVar("Converted")
 
-# Short chunks let a rank skip more of a file, and keep what it holds in passing below its own edges.
+# Short chunks let a rank skip more of a file, and keep what it or a thread holds in passing small.
 _ROWS_PER_SKIP = 2**18
 
 
@@ -136,6 +139,14 @@ class EdgeFile:
                 if onto is None or onto[target].any():
                     yield convert(EdgeChunk(rows, self.end_rows(rows, "source"), target))
 
+    def read_stretch(self, convert: Callable[[EdgeChunk], Converted], start: int, n_rows: int) -> Converted:
+        with hdf5.open_hdf5(self.path) as file:
+            rows = Rows(
+                file["edges"][self.name], self.types, self.size, start, min(start + n_rows, self.size)
+            )
+            target = self.end_rows(rows, "target")
+            return convert(EdgeChunk(rows, self.end_rows(rows, "source"), target))
+
 
 def _end(population: h5py.Group, name: str, nodes: Mapping[str, Nodes]) -> Nodes:
     dataset = hdf5.column(population, name, "integers")
@@ -150,7 +161,7 @@ def _end(population: h5py.Group, name: str, nodes: Mapping[str, Nodes]) -> Nodes
     return nodes[wanted]
 
 
-class EdgeReader:
+class EdgeReader(PieceReader):
     """The `read` of a projection. `convert` applies a simulator's rules, and tallies what it moves."""
 
     def __init__(self, file: EdgeFile, convert: Callable[[EdgeChunk, Roundings], Edges]) -> None:
@@ -165,6 +176,23 @@ class EdgeReader:
         if self._tally is None and world().is_root:
             return self._read(np.ones_like(is_wanted), counting=True)
         return self._read(is_wanted, counting=False) if is_wanted.any() else iter(())
+
+    def pieces(self, share: Share) -> list[Piece]:
+        report_read(self._file.path)
+        n_rows, counting = min(attributes.ROWS_PER_READ, _ROWS_PER_SKIP), self._tally is None
+        starts = range(0, self._file.size, n_rows)
+        tallies = Gathered(len(starts), self._take_tallies)
+
+        def read(index: int) -> Edges:
+            tally = Roundings(counting=counting)
+            edges = self._file.read_stretch(lambda chunk: self._convert(chunk, tally), starts[index], n_rows)
+            tallies.add(index, tally)
+            return edges
+
+        return [partial(read, index) for index in range(len(starts))]
+
+    def _take_tallies(self, tallies: list[Roundings]) -> None:
+        self._tally = self._tally or Roundings.joined(tallies)
 
     def _read(self, onto: np.ndarray | None, counting: bool) -> Iterator[Edges]:
         tally = Roundings(counting=counting)

@@ -16,14 +16,24 @@ class Roundings:
 
     def add(self, kind: str, time_ms: np.ndarray, ticks: np.ndarray, dt_ms: float) -> None:
         if self.counting:
-            count, largest_ms = count_moved(time_ms, ticks, dt_ms)
-            count_before, largest_before_ms = self._moves.get(kind, (0, 0.0))
-            self._moves[kind] = (count_before + count, max(largest_before_ms, largest_ms))
+            self._add(kind, *count_moved(time_ms, ticks, dt_ms))
+
+    def _add(self, kind: str, count: int, largest_ms: float) -> None:
+        count_before, largest_before_ms = self._moves.get(kind, (0, 0.0))
+        self._moves[kind] = (count_before + count, max(largest_before_ms, largest_ms))
+
+    @staticmethod
+    def joined(tallies: "list[Roundings]") -> "Roundings":
+        total = Roundings()
+        for tally in tallies:
+            for kind, moves in tally._moves.items():
+                total._add(kind, *moves)
+        return total
 
     def count(self, kind: str, applies: np.ndarray) -> None:
         """Count something that is no move, such as a default."""
         if self.counting:
-            self._moves[kind] = (self._moves.get(kind, (0, 0.0))[0] + int(applies.sum()), 0.0)
+            self._add(kind, int(applies.sum()), 0.0)
 
     def notes(self, subject: str) -> list[str]:
         return [

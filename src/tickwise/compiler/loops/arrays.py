@@ -155,6 +155,13 @@ def write(place: Array, number: Any) -> None:
     if place.shape:
         with kernel.loop(0, place.shape[0]) as index:
             write(view(place, (index,)), number)
+    elif place.is_record:
+        if not (
+            isinstance(number, Array) and number.is_record and number.element.dtype == place.element.dtype
+        ):
+            raise TypeError("a record takes only a record of its own type")
+        whole = kernel.builder.load(number.data.ir, align=1, typ=ir.IntType(8 * place.element.dtype.itemsize))
+        kernel.builder.store(whole, place.data.ir, align=1)
     else:
         ir_type(kernel, place.element.dtype)
         store(place.data, convert(kernel, number, place.element.dtype))

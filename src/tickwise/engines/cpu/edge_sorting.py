@@ -1,41 +1,54 @@
 """The loops over all edges that build a plan."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tickwise.engines.plan.interface import require_port_capacity
 from tickwise.numerics.exact import step_exponents
-from tickwise.runtime.loops import inlined, loop
+from tickwise.runtime.loops import loop
 
 ROW = np.dtype([("first_edge", "i8"), ("n_edges", "i4"), ("key", "u4")])
 RADIX = 256
 
 
-@loop
-def count_edges(
-    source: np.ndarray,
-    target: np.ndarray,
-    bucket_of_row: np.ndarray,
-    part_of_row: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    for edge in range(len(source)):
-        counts[part_of_row[target[edge]], bucket_of_row[source[edge]]] += 1
+class Columns(NamedTuple):
+    """What a piece of edges puts in the plan. What the plan does not keep is None."""
+
+    source: np.ndarray
+    target: np.ndarray
+    delay_ticks: np.ndarray
+    port: np.ndarray
+    synapse_type: np.ndarray
+    weight: np.ndarray | None
+    origins: np.ndarray | None
+
+
+class Codes(NamedTuple):
+    """How a projection's rows, ports, delays and synapse types become slots, keys and types."""
+
+    slot_of_row: np.ndarray
+    slots_per_port: int
+    key_of_row: np.ndarray
+    key_per_tick: int
+    types: np.ndarray | None
 
 
 @loop
-def find_positions(
-    source: np.ndarray,
-    target: np.ndarray,
-    bucket_of_row: np.ndarray,
-    part_of_row: np.ndarray,
-    cursors: np.ndarray,
-    positions: np.ndarray,
+def put_edges(
+    given: Columns, codes: Codes, positions: np.ndarray, edges: np.ndarray, notes: np.ndarray
 ) -> None:
-    """Give each edge the next free position among those of its part and bucket."""
-    for edge in range(len(source)):
-        part, bucket = part_of_row[target[edge]], bucket_of_row[source[edge]]
-        positions[edge] = cursors[part, bucket]
-        cursors[part, bucket] += 1
+    for index in range(len(positions)):
+        source, target = np.uint32(given.source[index]), np.uint32(given.target[index])
+        edge, note = edges[np.uint64(positions[index])], notes[np.uint64(positions[index])]
+        edge.slot = codes.slot_of_row[target] + codes.slots_per_port * given.port[index]
+        note.key = codes.key_of_row[source] + codes.key_per_tick * given.delay_ticks[index]
+        if given.weight is not None:
+            edge.weight = given.weight[index]
+        if codes.types is not None:
+            edge.type = codes.types[given.synapse_type[index]]
+        if given.origins is not None:
+            note.origin = given.origins[index]
 
 
 @loop
@@ -43,65 +56,60 @@ def sort_by_key(
     bounds: np.ndarray,
     edges: np.ndarray,
     notes: np.ndarray,
-    order: np.ndarray,
-    spare: np.ndarray,
+    spare_edges: np.ndarray,
+    spare_notes: np.ndarray,
     bins: np.ndarray,
 ) -> None:
-    """Sort each bucket's edges by their first note, stably. `edges` and `notes` are rows of 16-bit words."""
+    """Sort each bucket's edges by the keys in their notes, stably."""
     for bucket in range(len(bounds) - 1):
-        start, size = bounds[bucket], bounds[bucket + 1] - bounds[bucket]
-        is_sorted, largest = True, 0
-        for edge in range(start, start + size):
-            is_sorted &= _key(notes, edge) >= largest
-            largest = max(largest, _key(notes, edge))
+        places = range(np.uint64(bounds[bucket]), np.uint64(bounds[bucket + 1]))
+        is_sorted, largest = True, np.uint32(0)
+        for edge in places:
+            is_sorted &= notes[edge].key >= largest
+            largest = max(largest, notes[edge].key)
         shift = 0
         while not is_sorted and largest >> shift:
-            n_bins = min(RADIX, (largest >> shift) + 1)
-            for digit in range(n_bins + 1):
-                bins[digit] = 0
-            for edge in range(start, start + size):
-                bins[1 + (_key(notes, edge) >> shift) % RADIX] += 1
-            for digit in range(n_bins):
-                bins[digit + 1] += bins[digit]
-            for index in range(size):
-                digit = (_key(notes, start + index) >> shift) % RADIX
-                order[index] = bins[digit]
-                bins[digit] += 1
-            _move(edges, start, size, order, spare)
-            _move(notes, start, size, order, spare)
+            used = bins[: min(RADIX, (largest >> shift) + 1)]
+            used[:] = 0
+            for edge in places:
+                used[np.uint8(notes[edge].key >> shift)] += 1
+            n_before = 0
+            for index, count in enumerate(used):
+                used[index], n_before = n_before, n_before + count
+            for edge in places:
+                digit = np.uint8(notes[edge].key >> shift)
+                place = np.uint64(used[digit])
+                spare_edges[place], spare_notes[place], used[digit] = edges[edge], notes[edge], place + 1
+            for edge in places:
+                index = edge - places.start
+                edges[edge], notes[edge] = spare_edges[index], spare_notes[index]
             shift += 8
 
 
-@inlined
-def _key(notes: np.ndarray, edge: int) -> int:
-    return int(notes[edge, 0]) + 65536 * int(notes[edge, 1])
-
-
-@inlined
-def _move(rows: np.ndarray, start: int, size: int, order: np.ndarray, spare: np.ndarray) -> None:
-    for word in range(rows.shape[1]):
-        for index in range(size):
-            spare[order[index]] = rows[start + index, word]
-        for index in range(size):
-            rows[start + index, word] = spare[index]
+@loop
+def count_rows(bounds: np.ndarray, notes: np.ndarray, first_row: np.ndarray) -> int:
+    """A row is a run of edges with one source and one delay. Note each bucket's first."""
+    n_rows = 0
+    for bucket in range(len(bounds) - 1):
+        first_row[bucket], of_bucket = n_rows, notes[bounds[bucket] : bounds[bucket + 1]]
+        n_rows += len(of_bucket) > 0
+        for edge in range(1, len(of_bucket)):
+            n_rows += of_bucket[edge].key != of_bucket[edge - 1].key
+    first_row[len(bounds) - 1] = n_rows
+    return n_rows
 
 
 @loop
-def list_rows(bounds: np.ndarray, notes: np.ndarray, first_row: np.ndarray, rows: np.ndarray) -> int:
-    """Count the runs of one source and one delay and, unless `rows` is empty, list them."""
-    n_rows = 0
+def list_rows(bounds: np.ndarray, notes: np.ndarray, rows: np.ndarray) -> None:
+    """Every edge writes its row, since a branch at the ends of short rows would be hard to predict."""
+    last = -1
     for bucket in range(len(bounds) - 1):
-        first_row[bucket] = n_rows
-        for edge in range(bounds[bucket], bounds[bucket + 1]):
-            starts_row = edge == bounds[bucket] or _key(notes, edge) != _key(notes, edge - 1)
-            n_rows += starts_row
-            if len(rows):
-                row = rows[n_rows - 1]
-                if starts_row:
-                    row.first_edge, row.key = edge, _key(notes, edge)
-                row.n_edges = edge + 1 - row.first_edge
-    first_row[len(bounds) - 1] = n_rows
-    return n_rows
+        key, n_edges = -1, 0
+        for edge in range(np.uint64(bounds[bucket]), np.uint64(bounds[bucket + 1])):
+            goes_on, key = notes[edge].key == key, notes[edge].key
+            last, n_edges = last + 1 - goes_on, (n_edges & -goes_on) + 1
+            row = rows[np.uint64(last)]
+            row.first_edge, row.n_edges, row.key = edge + 1 - n_edges, n_edges, key
 
 
 @loop

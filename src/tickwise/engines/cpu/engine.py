@@ -43,7 +43,7 @@ class CpuEngine:
             synapses = Synapses(
                 layout, cut_into_parts(layout, team_size), setup, task.mean_counts(), workers, is_plain
             )
-            self.compiled = CompiledNetwork(layout, synapses, team_size)
+            self.compiled = CompiledNetwork(layout, synapses, team_size, workers)
             if is_plain and setup.master_dtype is not None:
                 self.compiled.prepare_for_other_values()
             TrialRunner(self.compiled, task, workers).load_loops()

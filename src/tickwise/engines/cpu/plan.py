@@ -27,6 +27,7 @@ from tickwise.engines.cpu.synapse_kernels import (
 from tickwise.engines.cpu.synapses import Synapses
 from tickwise.engines.cpu.trial import Packing
 from tickwise.runtime.machine_code import aligned_zeros, kernel_address, kernel_by_key, mostly_untouched
+from tickwise.runtime.threads import Workers
 
 MAX_CHUNK_TICKS = 2**16
 _LOG_SPIKES = 2**20
@@ -35,7 +36,7 @@ _PADDING_WORDS = 16
 
 
 class CompiledNetwork:
-    def __init__(self, layout: Layout, synapses: Synapses, team_size: int) -> None:
+    def __init__(self, layout: Layout, synapses: Synapses, team_size: int, workers: Workers) -> None:
         self.layout, self.synapses, self.parts, self.team_size = layout, synapses, synapses.parts, team_size
         self.packing = Packing(layout, synapses)
         # What one run leaves for the next: each input's table, and the memory of teams that have finished.
@@ -50,7 +51,9 @@ class CompiledNetwork:
         first_spans = np.cumsum([0, *(len(part.spans) for part in self.parts)])
         most_spikes = int(layout.most_spikes_of_block.sum())
         fitting_ticks = _LOG_SPIKES * layout.ranks.size // most_spikes
-        self.plastic = PlasticPlan(layout, self.parts) if layout.network.plastic_projections else None
+        self.plastic = (
+            PlasticPlan(layout, self.parts, workers) if layout.network.plastic_projections else None
+        )
         if self.plastic:
             fitting_ticks = min(fitting_ticks, self.plastic.shortest_delay)
         epoch_ticks = max(1, min(synapses.shortest_cell_delay, fitting_ticks))

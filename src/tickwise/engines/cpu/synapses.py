@@ -7,11 +7,12 @@ outgrow the edges, so neighbouring sources then share an entry: a bucket. Within
 a key, which has the source's lowest bits above the delay.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from tickwise.engines.cpu import edge_sorting
+from tickwise.engines.cpu.edge_passes import EdgePasses, LocalEdges, Sorting
 from tickwise.engines.cpu.layout import Layout
 from tickwise.engines.cpu.parts import Part, padded_width
 from tickwise.engines.cpu.tiles import Tiles, are_dense, gathered_tiles
@@ -19,7 +20,7 @@ from tickwise.engines.plan.bases import distinct_basis_rows
 from tickwise.engines.plan.interface import Setup
 from tickwise.engines.plan.weights import edge_ranges
 from tickwise.errors import InputError
-from tickwise.network.projection import CheckedEdges, Projection
+from tickwise.network.population import Population
 from tickwise.numerics.exact import limb_count
 from tickwise.numerics.ticks import MAX_DELAY_TICKS
 from tickwise.runtime.threads import Workers
@@ -59,33 +60,32 @@ class Synapses:
         self.shortest_cell_delay = MAX_DELAY_TICKS
 
         self.source_mask, self.bucket_of_source = _buckets(layout, len(parts))
-        counts, weight_dtype = self._survey()
-        self.has_edges = (counts.sum(axis=0) > 0)[self.bucket_of_source]
-        self._agree_on_delays()
-        self.delay_bits = max(self.longest_delay.values()).bit_length()
         # Each gathered population's first column in a tick's row of counts.
         self.columns: dict[str, int] = {}
+        counts, weight_dtype = self._survey(workers)
+        by_bucket = counts.sum(axis=0)
+        self.has_edges = (by_bucket > 0)[self.bucket_of_source]
+        self._agree_on_delays()
+        self.delay_bits = max(self.longest_delay.values()).bit_length()
         self.n_columns = self.history_ticks = 0
         for name in layout.network.populations:
             if layout.network.populations[name].is_input:
-                self._choose_route(name, route, mean_counts.get(name, 0.0), counts)
+                self._choose_route(name, route, mean_counts.get(name, 0.0), counts, by_bucket)
         typed = [("type", "u2")] if self.basis.tolist() != [[1.0]] else []
         self.edges = np.empty(
-            counts.sum(), [("slot", "u2"), *typed, ("weight", master_dtype or weight_dtype)]
+            by_bucket.sum(), [("slot", "u2"), *typed, ("weight", master_dtype or weight_dtype)]
         )
         # bounds[part] are the first edges of its buckets, then of its gathered edges, then their end.
-        self.bounds = np.zeros((len(parts), counts.shape[1] + 1), np.int64)
-        self.bounds[:, 1:] = np.cumsum(counts, out=counts.reshape(-1)).reshape(counts.shape)
-        self.bounds[1:, 0] = self.bounds[:-1, -1]
+        self.bounds = _bounds(counts, workers)
         del counts
-        notes = self._place(with_weights, with_origins=master_dtype is not None)
+        notes = self._place(workers, with_weights, with_origins=master_dtype is not None)
         self.places = workers.map(lambda index: self._sort(index, notes), range(len(parts)))
         self._list_rows(notes, workers)
         self.bounds = self.bounds[:, [0, -2, -1]]
-        self.tiles = [self._tiles(index, route) for index in range(len(parts))]
-        self.gathered_tiles = [self._gathered_tiles(index) for index in range(len(parts))]
+        self.tiles = workers.map(lambda index: self._tiles(index, route), range(len(parts)))
+        self.gathered_tiles = workers.map(self._gathered_tiles, range(len(parts)))
         self.scales = np.empty(layout.n_slots, np.uint16)
-        self._origins = notes[:, 1:].flatten()
+        self._origins = np.empty(0, np.int32) if master_dtype is None else notes["origin"].copy()
         if with_weights:
             workers.map(self._scale_to_grid, range(len(parts)))
 
@@ -103,26 +103,34 @@ class Synapses:
         edges = np.zeros(2, self.edges.dtype)
         edge_sorting.take(edges["weight"].copy(), np.zeros(2, np.int32), edges["weight"])
 
-    def _survey(self) -> tuple[np.ndarray, type]:
+    def _survey(self, workers: Workers) -> tuple[np.ndarray, type]:
         """Count edges by [part, bucket], with a last column for gathered ones. Find the weight dtype."""
         counts = np.zeros((len(self.parts), self.bucket_of_source[-1] + 2), np.int64)
-        weight_dtype: type = np.float32
-        for projection in self._projections:
-            name = projection.source.name
-            buckets, parts = self._buckets_of(name), self._part_of_row[projection.target.name]
-            for edges in filter(len, self._layout.local_edges(projection)):
-                edge_sorting.count_edges(edges.source, edges.target, buckets, parts, counts)
-                self.longest_delay[name] = max(self.longest_delay[name], int(edges.delay_ticks.max()))
-                self._shortest_delay[name] = min(self._shortest_delay[name], int(edges.delay_ticks.min()))
-                if not projection.source.is_input:
-                    self.shortest_cell_delay = min(self.shortest_cell_delay, self._shortest_delay[name])
-                with np.errstate(all="ignore"):
-                    if (
-                        edges.weight.dtype != weight_dtype
-                        and (edges.weight.astype("f4") != edges.weight).any()
-                    ):
-                        weight_dtype = np.float64
-        return counts, weight_dtype
+        delays: list[tuple[Population, int, int]] = []
+        dtypes: list[type] = [np.float32]
+
+        def survey(local: LocalEdges) -> None:
+            ticks, weight = local.edges.delay_ticks, local.edges.weight
+            delays.append((local.projection.source, int(ticks.min()), int(ticks.max())))
+            with np.errstate(all="ignore"):
+                if weight.dtype != dtypes[-1] != np.float64 and (weight.astype("f4") != weight).any():
+                    dtypes.append(np.float64)
+
+        self._passes(workers).count(counts, survey)
+        for source, shortest, longest in delays:
+            self.longest_delay[source.name] = max(self.longest_delay[source.name], longest)
+            self._shortest_delay[source.name] = min(self._shortest_delay[source.name], shortest)
+            if not source.is_input:
+                self.shortest_cell_delay = min(self.shortest_cell_delay, shortest)
+        return counts, dtypes[-1]
+
+    def _passes(self, workers: Workers) -> EdgePasses:
+        buckets = {name: self._buckets_of(name) for name in self._layout.sources}
+        buckets |= {name: np.full_like(buckets[name], self.bucket_of_source[-1] + 1) for name in self.columns}
+        sortings = {
+            p: Sorting(self._part_of_row[p.target.name], buckets[p.source.name]) for p in self._projections
+        }
+        return EdgePasses(self._layout, sortings, workers)
 
     def _buckets_of(self, population: str) -> np.ndarray:
         sources = self._layout.sources[population]
@@ -134,10 +142,12 @@ class Synapses:
         self.shortest_cell_delay = -int(extremes[0])
         self.longest_delay = dict(zip(self.longest_delay, extremes[1:].tolist(), strict=True))
 
-    def _choose_route(self, name: str, route: str, mean_count: float, counts: np.ndarray) -> None:
+    def _choose_route(
+        self, name: str, route: str, mean_count: float, counts: np.ndarray, by_bucket: np.ndarray
+    ) -> None:
         sources = self._layout.sources[name]
         buckets = slice(self.bucket_of_source[sources[0]], self.bucket_of_source[sources[-1]] + 1)
-        n_edges = counts[:, buckets].sum()
+        n_edges = by_bucket[buckets].sum()
         scatter_cost = min(mean_count, 1.0) * (n_edges + _EDGES_PER_LOOKUP * len(sources) * len(self.parts))
         history_ticks = max(self.history_ticks, self.longest_delay[name])
         n_columns = self.n_columns + -(-len(sources) // COLUMN_ALIGNMENT) * COLUMN_ALIGNMENT
@@ -148,93 +158,70 @@ class Synapses:
             counts[:, -1] += counts[:, buckets].sum(axis=1)
             counts[:, buckets] = 0
 
-    def _place(self, with_weights: bool, with_origins: bool) -> np.ndarray:
+    def _place(self, workers: Workers, with_weights: bool, with_origins: bool) -> np.ndarray:
         """Fill in the edges. Return notes on each: its key (if gathered, its place) and its origin."""
-        layout = self._layout
-        notes = np.empty((len(self.edges), 1 + with_origins), np.int32)
-        cursors = self.bounds[:, :-1].copy()
+        layout, is_typed = self._layout, "type" in (self.edges.dtype.names or ())
+        notes = np.empty(len(self.edges), [("key", "u4"), *[("origin", "i4")] * with_origins])
         # Rows of other ranks can have the part -1.
         first_slots = np.array([*(part.first_slot for part in self.parts), 0])
-        for projection in self._projections:
-            name, parts = projection.source.name, self._part_of_row[projection.target.name]
-            slots = (layout.slots[projection.target.name] - first_slots[parts]).astype(np.int32)
-            gathered = name in self.columns
-            buckets = self._buckets_of(name)
-            buckets = np.full_like(buckets, cursors.shape[1] - 1) if gathered else buckets
-            for edges, origins in self._local_edges(projection, with_origins):
-                positions = np.empty(len(edges), np.int64)
-                edge_sorting.find_positions(edges.source, edges.target, buckets, parts, cursors, positions)
-                self.edges["slot"][positions] = slots[edges.target] + layout.lanes * edges.port
-                if with_weights:
-                    self.edges["weight"][positions] = edges.weight
-                if "type" in (self.edges.dtype.names or ()):
-                    self.edges["type"][positions] = self.types[projection][edges.synapse_type]
-                if origins is not None:
-                    notes[:, 1][positions] = origins
-                if gathered:
-                    notes[positions, 0] = (
-                        self.columns[name] + edges.source - edges.delay_ticks * self.n_columns
-                    )
-                elif self.source_mask:
-                    low_bits = (layout.sources[name][edges.source] & self.source_mask).view(np.uint32)
-                    notes[:, 0][positions] = (low_bits << self.delay_bits).view(np.int32) | edges.delay_ticks
-                else:
-                    notes[:, 0][positions] = edges.delay_ticks
-        if (cursors != self.bounds[:, 1:]).any():
-            raise InputError(
-                "a projection gave other edges on its second reading; it must repeat them exactly"
+        slots = {name: layout.slots[name] - first_slots[parts] for name, parts in self._part_of_row.items()}
+        keys = {name: self._keys(name) for name in layout.sources}
+
+        def put(local: LocalEdges, positions: np.ndarray) -> None:
+            projection, edges = local.projection, local.edges
+            columns = edge_sorting.Columns(
+                *(edges.source, edges.target, edges.delay_ticks, edges.port, edges.synapse_type),
+                edges.weight if with_weights else None,
+                local.origins(self._ranges[projection.name].start) if with_origins else None,
             )
+            codes = edge_sorting.Codes(
+                slots[projection.target.name],
+                layout.lanes,
+                *keys[projection.source.name],
+                self.types[projection] if is_typed else None,
+            )
+            edge_sorting.put_edges(columns, codes, positions, self.edges, notes)
+
+        self._passes(workers).place(self.bounds[:, :-1], self.bounds[:, 1:], put, with_origins)
         return notes
 
-    def _local_edges(
-        self, projection: Projection, with_origins: bool
-    ) -> Iterator[tuple[CheckedEdges, np.ndarray | None]]:
-        """Yield this rank's edges. To know their places among all, it must read the others' too."""
-        layout, start = self._layout, self._ranges[projection.name].start
-        if not with_origins:
-            yield from ((edges, None) for edges in layout.local_edges(projection))
-            return
-        is_local = layout.are_local(layout.sources[projection.target.name])
-        for edges in projection.chunks():
-            origins, start = np.arange(start, start + len(edges)), start + len(edges)
-            kept = None if layout.ranks.size == 1 else np.flatnonzero(is_local[edges.target])
-            yield (edges, origins) if kept is None else (edges.select(kept), origins[kept])
+    def _keys(self, population: str) -> tuple[np.ndarray, int]:
+        """Return the key of each row's edges without delay, and what a tick of delay adds."""
+        sources = self._layout.sources[population]
+        if population in self.columns:
+            return self.columns[population] + np.arange(len(sources)), -self.n_columns
+        return (sources.astype(np.int64) & self.source_mask) << self.delay_bits, 1
 
     def _sort(self, index: int, notes: np.ndarray) -> np.ndarray:
         """Sort a part's edges, and return the places of its gathered ones."""
-        bounds = self.bounds[index, :-1]
-        longest = int(np.diff(bounds).max())
-        words = self.edges.view(np.uint16).reshape(len(self.edges), self.edges.itemsize // 2)
-        spare = (
-            np.empty(longest, np.int64),
-            np.empty(longest, np.uint16),
-            np.empty(edge_sorting.RADIX + 1, int),
-        )
         # Where each bucket has one key, a first run need not wait for the sort to be compiled.
         if self.source_mask or any(self._shortest_delay[n] < d for n, d in self.longest_delay.items()):
-            edge_sorting.sort_by_key(bounds, words, notes.view(np.uint16), *spare)
+            bounds = self.bounds[index, :-1]
+            longest = int(np.diff(bounds).max())
+            spare = np.empty(longest, self.edges.dtype), np.empty(longest, notes.dtype)
+            edge_sorting.sort_by_key(bounds, self.edges, notes, *spare, np.empty(edge_sorting.RADIX, int))
         gathered = slice(*self.bounds[index, -2:])
         order = np.argsort(self.edges["slot"][gathered], kind="stable")
-        self.edges[gathered], notes[gathered] = self.edges[gathered][order], notes[gathered][order]
-        return notes[gathered, 0].copy()
+        self.edges[gathered], notes[gathered] = self.edges[gathered].take(order), notes[gathered].take(order)
+        return notes["key"][gathered].astype(np.int32)
 
     def _list_rows(self, notes: np.ndarray, workers: Workers) -> None:
         self.first_row = np.empty((len(self.parts), self.bounds.shape[1] - 1), np.int32)
 
-        def list_part(index: int, rows: np.ndarray) -> int:
-            return edge_sorting.list_rows(
-                self.bounds[index, :-1], notes.view("u2"), self.first_row[index], rows
-            )
+        def count_part(index: int) -> int:
+            return edge_sorting.count_rows(self.bounds[index, :-1], notes, self.first_row[index])
 
-        indices = range(len(self.parts))
-        ends = np.cumsum([0, *workers.map(lambda i: list_part(i, np.empty(0, edge_sorting.ROW)), indices)])
-        self.rows = np.empty(ends[-1], edge_sorting.ROW)
-        workers.map(lambda i: list_part(i, self.rows[ends[i] : ends[i + 1]]), indices)
+        def list_part(index: int) -> None:
+            edge_sorting.list_rows(self.bounds[index, :-1], notes, self.rows[ends[index] : ends[index + 1]])
+            self.first_row[index] += int(ends[index])
+
+        ends = np.cumsum([0, *workers.map(count_part, range(len(self.parts)))])
         if ends[-1] >= 2**31:
             raise InputError(
                 f"the network has {ends[-1]:,} pairs of source and delay; at most 2^31 are supported"
             )
-        self.first_row += ends[:-1, None].astype(np.int32)
+        self.rows = np.empty(ends[-1], edge_sorting.ROW)
+        workers.map(list_part, range(len(self.parts)))
 
     def _tiles(self, index: int, route: str) -> Tiles | None:
         rows, lanes = self.rows[self.first_row[index, 0] : self.first_row[index, -1]], self._layout.lanes
@@ -264,6 +251,19 @@ class Synapses:
         self.scales[part.first_slot :][: part.n_slots] = exponents + _FLOAT64_BIAS
         for tiles in filter(None, (self.tiles[index], self.gathered_tiles[index])):
             tiles.take_weights(snapped=limb_count(part.dtype) == 1)
+
+
+def _bounds(counts: np.ndarray, workers: Workers) -> np.ndarray:
+    """Return the running sum of all counts, with each part's start before its own."""
+    bounds, parts = np.empty((len(counts), counts.shape[1] + 1), np.int64), range(len(counts))
+    bounds[:, 0] = np.cumsum([0, *workers.map(np.sum, counts)])[:-1]
+
+    def add_up(part: int) -> None:
+        np.cumsum(counts[part], out=bounds[part, 1:])
+        bounds[part, 1:] += bounds[part, 0]
+
+    workers.map(add_up, parts)
+    return bounds
 
 
 def _buckets(layout: Layout, n_parts: int) -> tuple[int, np.ndarray]:

@@ -1,19 +1,18 @@
 """The edges of a plastic projection, sorted into bundles, with the values that never change in a run."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tickwise.engines.cpu import edge_sorting
+from tickwise.engines.cpu.edge_passes import EdgePasses, LocalEdges, Sorting
 from tickwise.engines.cpu.layout import Layout
 from tickwise.engines.cpu.parts import Part
 from tickwise.engines.cpu.plastic.columns import LANES
 from tickwise.engines.cpu.plastic.form import DECAY_TICKS, Held, PlasticForm
 from tickwise.engines.plan.synapse_states import synapse_of
-from tickwise.errors import InputError
-from tickwise.network.projection import CheckedEdges, Projection
+from tickwise.network.projection import Projection
 from tickwise.numerics.ticks import MAX_DELAY_TICKS
 from tickwise.runtime.resources import require_memory
 from tickwise.runtime.threads import Workers
@@ -36,7 +35,7 @@ class PlasticBundle:
 
 
 class SortedPlasticEdges:
-    def __init__(self, projection: Projection, layout: Layout, parts: list[Part]) -> None:
+    def __init__(self, projection: Projection, layout: Layout, parts: list[Part], workers: Workers) -> None:
         self.projection, self.synapse, self._layout = projection, synapse_of(projection), layout
         cells = layout.sources[projection.target.name]
         self._is_local = layout.are_local(cells)
@@ -47,7 +46,9 @@ class SortedPlasticEdges:
         indices = indices[indices < len(parts)]
         n_pairs = len(indices) * projection.source.size
         require_memory(48 * n_pairs, f"the traces of projection {projection.name!r}", "use fewer threads")
-        counts, shared_weight = self._survey(len(indices))
+        sorting = Sorting(self._bundle_of_row, np.arange(projection.source.size, dtype=np.int32))
+        passes = EdgePasses(layout, {projection: sorting}, workers)
+        counts, shared_weight = self._survey(passes, len(indices))
         # A vector may reach beyond a bundle's last edge, and must not touch another thread's.
         starts = np.cumsum([0, *(counts.sum(axis=1) + LANES)])
         self.bundles = [
@@ -62,7 +63,7 @@ class SortedPlasticEdges:
         )
         self.delays = np.array(self.longest_delay) if same_delay else np.zeros(self.size, delay_dtype)
         self.weights = np.zeros(self.size) if shared_weight is None else np.array(shared_weight)
-        self._place(starts[:-1, None] + np.cumsum(counts, axis=1) - counts, counts)
+        self._place(passes, starts[:-1, None] + np.cumsum(counts, axis=1) - counts, counts)
         # What a kernel reads, by its key: one number, one per edge or source, or one table per bundle.
         self.values: dict[Any, Any] = {DT_MS: np.array(projection.dt_ms)}
         for name, values in self.synapse.parameters.items():
@@ -115,30 +116,21 @@ class SortedPlasticEdges:
         shift = lanes if by_sign.all() else None if by_sign.any() else 0
         return PlasticForm(model, learning, tuple(held.items()), delays, lanes, shift, counts)
 
-    def _local_chunks(self) -> Iterator[tuple[CheckedEdges, np.ndarray]]:
-        """Yield this rank's edges, with their places among all."""
-        start = 0
-        for edges in self.projection.chunks():
-            origins, start = np.arange(start, start + len(edges), dtype=np.int32), start + len(edges)
-            kept = None if self._layout.ranks.size == 1 else np.flatnonzero(self._is_local[edges.target])
-            yield (edges, origins) if kept is None else (edges.select(kept), origins[kept])
-
-    def _survey(self, n_bundles: int) -> tuple[np.ndarray, float | None]:
+    def _survey(self, passes: EdgePasses, n_bundles: int) -> tuple[np.ndarray, float | None]:
         """Count the edges by [bundle, source], and find the delays. Return the weight, if all have one."""
-        counts, rows = np.zeros((n_bundles, self.projection.source.size), np.int64), self._source_rows()
-        extremes, weights = np.array([-MAX_DELAY_TICKS, 1]), set[str]()
-        for edges, _ in self._local_chunks():
-            if len(edges):
-                edge_sorting.count_edges(edges.source, edges.target, rows, self._bundle_of_row, counts)
-                extremes = np.maximum(extremes, [-edges.delay_ticks.min(), edges.delay_ticks.max()])
-                bits = edges.weight.view(f"i{edges.weight.itemsize}")
-                weights |= {float(edges.weight[place]).hex() for place in (bits.argmin(), bits.argmax())}
-        self._layout.ranks.allreduce(extremes, "max")
+        counts = np.zeros((n_bundles, self.projection.source.size), np.int64)
+        delays, weights = [(-MAX_DELAY_TICKS, 1)], set[str]()
+
+        def survey(local: LocalEdges) -> None:
+            ticks, weight = local.edges.delay_ticks, local.edges.weight
+            delays.append((-int(ticks.min()), int(ticks.max())))
+            bits = weight.view(f"i{weight.itemsize}")
+            weights.update([float(weight[place]).hex() for place in (bits.argmin(), bits.argmax())])
+
+        passes.count(counts, survey)
+        self._layout.ranks.allreduce(extremes := np.max(delays, axis=0), "max")
         self.shortest_delay, self.longest_delay = -int(extremes[0]), int(extremes[1])
         return counts, float.fromhex(weights.pop()) if len(weights) == 1 else None
-
-    def _source_rows(self) -> np.ndarray:
-        return np.arange(self.projection.source.size, dtype=np.int32)
 
     def _bundle(self, place: int, index: int, part: Part, start: int, counts: np.ndarray) -> PlasticBundle:
         target, rows = self.projection.target, np.flatnonzero(self._bundle_of_row == place)
@@ -154,26 +146,23 @@ class SortedPlasticEdges:
             index, slice(start, start + int(first_edges[-1])), first_edges, rows, slots, cell_of_slot
         )
 
-    def _place(self, cursors: np.ndarray, counts: np.ndarray) -> None:
-        projection, ends, rows = self.projection, cursors + counts, self._source_rows()
+    def _place(self, passes: EdgePasses, starts: np.ndarray, counts: np.ndarray) -> None:
+        projection = self.projection
         first_slots = np.zeros(projection.target.size, np.int32)
         for bundle in self.bundles:
             first_slots[bundle.rows] = bundle.slots
         by_sign = projection.target.per_cell("ports_by_sign").all()
-        for edges, origins in self._local_chunks():
-            positions = np.empty(len(edges), np.int64)
-            edge_sorting.find_positions(
-                edges.source, edges.target, rows, self._bundle_of_row, cursors, positions
-            )
-            if (cursors > ends).any():
-                raise InputError(
-                    "a projection gave other edges on its second reading; it must repeat them exactly"
-                )
+
+        def put(local: LocalEdges, positions: np.ndarray) -> None:
+            edges, slots = local.edges, first_slots.take(local.edges.target)
             # Where the sign chooses the port, it is the sign of what is sent.
-            ports = 0 if by_sign else projection.given_ports(edges)
-            self.slots[positions] = first_slots[edges.target] + self._layout.lanes * ports
-            self.origins[positions] = origins
+            if not by_sign:
+                slots += self._layout.lanes * projection.given_ports(edges)
+            edge_sorting.put(slots, positions, self.slots)
+            edge_sorting.put(local.origins(), positions, self.origins)
             if self.delays.ndim:
-                self.delays[positions] = edges.delay_ticks
+                edge_sorting.put(edges.delay_ticks, positions, self.delays)
             if self.weights.ndim:
-                self.weights[positions] = edges.weight
+                edge_sorting.put(edges.weight, positions, self.weights)
+
+        passes.place(starts, starts + counts, put, with_origins=True)

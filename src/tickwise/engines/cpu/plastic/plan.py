@@ -20,9 +20,11 @@ from tickwise.runtime.threads import Workers
 
 
 class PlasticPlan:
-    def __init__(self, layout: Layout, parts: list[Part]) -> None:
+    def __init__(self, layout: Layout, parts: list[Part], workers: Workers) -> None:
         network, self.layout, self.parts = layout.network, layout, parts
-        self.projections = {p.name: SortedPlasticEdges(p, layout, parts) for p in network.plastic_projections}
+        self.projections = {
+            p.name: SortedPlasticEdges(p, layout, parts, workers) for p in network.plastic_projections
+        }
         self.shortest_delay = min(edges.shortest_delay for edges in self.projections.values())
         # For each population that plastic edges reach, and each part with its cells: their longest delay.
         self.reach_ticks: dict[str, int] = {}
