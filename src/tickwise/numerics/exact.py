@@ -36,6 +36,12 @@ def step_exponents(largest_term: np.ndarray, n_nonzero_edges: np.ndarray) -> np.
     return np.maximum(exponents, _LOWEST_STEP_EXPONENT).astype(np.int16)
 
 
+def sum_bounds(step_exponent: np.ndarray, n_limbs: int) -> tuple[float, float]:
+    """Return the least and the largest magnitude that a sum on any of these grids has, unless it is 0."""
+    finest = 1.0 if n_limbs == 1 else _REMAINDER_STEP
+    return finest * 2.0 ** int(step_exponent.min()), 2.0 ** (int(step_exponent.max()) + _SIGNIFICAND_BITS + 1)
+
+
 def snap(x: Any, step: Any) -> Any:
     """Round float64 values below 2^51 steps to a multiple of `step`, a power of two, ties to even."""
     magic = step * (1.5 * 2.0**52)

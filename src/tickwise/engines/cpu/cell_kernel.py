@@ -1,7 +1,8 @@
 """The kernel that advances a span of cells by one tick, made from the cell's program."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,41 +10,55 @@ import numpy as np
 from tickwise.compiler.graph import Node, Program, ancestors
 from tickwise.compiler.lowering import Lowering, flushed, rounded
 from tickwise.compiler.small_arguments import shortenable
-from tickwise.compiler.vector import Kernel, Variable, Vector, unzipped
+from tickwise.compiler.vector import Kernel, Variable, Vector, joined, unzipped
+from tickwise.engines.cpu.abreast import Abreast, blocks_abreast, count_blocks, field_address
 from tickwise.engines.cpu.constants import CONSTANT_ARGUMENTS, ConstantsForm
 from tickwise.engines.cpu.finite_watch import FiniteWatch
-from tickwise.engines.cpu.layout import PlacedGroup, Stretch, offset_of
-from tickwise.engines.cpu.parts import padded_width, slot_bytes
+from tickwise.engines.cpu.layout import PlacedGroup, Stretch
+from tickwise.engines.cpu.parts import SumForm, padded_width
 from tickwise.engines.plan.tracing import CURRENT, SPIKE, of_kind
 from tickwise.numerics.dtypes import FLOAT64, at_least_float32, is_float
-from tickwise.numerics.exact import limb_count
-from tickwise.runtime.machine_code import has_float16, register_bytes
+from tickwise.runtime.machine_code import has_float16, kernel_by_key
 
 # What a span's kernel needs on every tick. The last four are addresses.
 SPAN_ARGUMENTS = ("first_cell", "n_cells", "scales", *CONSTANT_ARGUMENTS)
 NON_FINITE = -1
 
 
-def cell_kernel(placed: PlacedGroup, stretch: Stretch, constants: ConstantsForm) -> str:
+def cell_kernel_address(
+    placed: PlacedGroup,
+    stretch: Stretch,
+    constants: ConstantsForm,
+    form: SumForm,
+    steady: frozenset[Any] = frozenset(),
+) -> int:
+    return kernel_by_key(
+        (placed.form, stretch.idle_ports, stretch.program.signature, constants, form, steady),
+        partial(cell_kernel, placed, stretch, constants, form, steady),
+    )
+
+
+def cell_kernel(
+    placed: PlacedGroup, stretch: Stretch, constants: ConstantsForm, form: SumForm, steady: frozenset[Any]
+) -> str:
     """Return a kernel of (span arguments, state, sums, currents, tape, tick, log).
 
     It takes and clears the sums, appends (tick, cell) to the log for each spike, and returns their number
     or NON_FINITE. An address of 0 stands for sums or currents that are all zero, or for no tape.
+    The `steady` variables are neither flushed nor watched.
     """
     kernel = Kernel(7)
     arguments, states, sums, currents, tapes, tick, log = kernel.arguments
-    span = kernel.load_words(arguments, SPAN_ARGUMENTS)
-    lanes, dtype, outputs = placed.lanes, placed.dtype, stretch.program.outputs
-    shared = constants.load_shared(span)
-    n_blocks = (span["n_cells"] + (lanes - 1)) >> (lanes.bit_length() - 1)
+    span, outputs = kernel.load_words(arguments, SPAN_ARGUMENTS), stretch.program.outputs
+    shared, n_blocks = constants.load_shared(span), count_blocks(placed, span)
+    # Without an `expm1` the chain is short, and the core overlaps blocks well enough by itself.
+    n_abreast = blocks_abreast(stretch.program) if shortenable(stretch.program) else 1
+    lanes = n_abreast * placed.lanes
     n_spikes, watch = Variable(kernel.constant(0, np.int64)), FiniteWatch(kernel, placed, stretch.program)
     early = _states_ahead_of_the_spike(stretch.program)
 
-    def is_cell(block: Vector) -> Vector:
-        return kernel.constant(range(lanes), np.int32) < (span["n_cells"] - block * lanes).to(np.int32)
-
     # Inputs wait here, so that they take no register, and cost nothing in a tick that has none.
-    held_dtype = at_least_float32(dtype)
+    held_dtype = at_least_float32(placed.dtype)
     inputs = {
         key: kernel.scratch(lanes * held_dtype.itemsize)
         for key in [CURRENT, *(("port", index) for index in range(placed.group.dynamics.n_inputs))]
@@ -51,44 +66,20 @@ def cell_kernel(placed: PlacedGroup, stretch: Stretch, constants: ConstantsForm)
     for address in inputs.values():
         kernel.store(address, kernel.constant(0, held_dtype, lanes))
 
-    def take_sums(block: Vector) -> Iterator[tuple[Any, Vector]]:
-        return _take_sums(placed, stretch.idle_ports, sums, span["scales"], block)
-
-    # A membrane with an `expm1` waits for one long chain, which is shorter if its sums are ready.
-    shortened = frozenset(node.index for node in shortenable(stretch.program))
-    if shortened:
-        coming = {key: kernel.scratch(lanes * held_dtype.itemsize) for key in inputs if key != CURRENT}
-        for address in coming.values():
-            kernel.store(address, kernel.constant(0, held_dtype, lanes))
+    with kernel.loop(0, n_blocks, n_abreast) as first:
+        cells = Abreast(placed, constants, span, states, first, n_abreast)
         with kernel.when(sums != 0):
-            for key, value in take_sums(kernel.constant(0, np.int64)):
-                kernel.store(coming[key], value)
-
-    with kernel.loop(0, n_blocks) as block:
-        state = states + block * placed.state_block.itemsize
-        first_cell, varying = span["first_cell"] + block * lanes, constants.block_address(span, block)
-        with kernel.when(sums != 0):
-            if shortened:
-                for key, address in coming.items():
-                    kernel.store(inputs[key], kernel.load(address, held_dtype, lanes))
-                with kernel.when(block + 1 < n_blocks, likely=True):
-                    for key, value in take_sums(block + 1):
-                        kernel.store(coming[key], value)
-            else:
-                for key, value in take_sums(block):
-                    kernel.store(inputs[key], value)
+            for key, value in _take_sums(placed, form, stretch.idle_ports, sums, span["scales"], cells):
+                kernel.store(inputs[key], value)
         with kernel.when(currents != 0):
-            current = kernel.load(currents + 8 * first_cell, FLOAT64, lanes)
-            kernel.store(inputs[CURRENT], current.to(held_dtype))
+            kernel.store(inputs[CURRENT], cells.current(currents))
 
         def read(key: Any, held: np.dtype) -> Vector:
             match key:
                 case "state", name:
-                    return kernel.load(state + offset_of(placed.state_block, name), held, lanes)
-                case "constant", name if name in shared:
-                    return shared[name]
+                    return cells.load(cells.state(name), held)
                 case "constant", name:
-                    return kernel.load(varying + offset_of(constants.varying, name), held, lanes)
+                    return cells.constant(name, shared, held)
             return kernel.load(inputs[key], held, lanes)
 
         def store(lowering: Lowering, names: Iterable[str]) -> None:
@@ -97,8 +88,9 @@ def cell_kernel(placed: PlacedGroup, stretch: Stretch, constants: ConstantsForm)
                 node = outputs["state", name]
                 # The old value is read before it is overwritten, in case another variable needs it.
                 value, _ = lowering.emit([node, stretch.program.inputs.get(("state", name), node)])
-                kernel.store(state + offset_of(placed.state_block, name), flushed(value, node.dtype))
-                if is_float(node.dtype):
+                needs_care = is_float(node.dtype) and ("state", name) not in steady
+                cells.store(cells.state(name), flushed(value, node.dtype) if needs_care else value)
+                if needs_care:
                     watch.add(value)
 
         def finish(lowering: Lowering) -> None:
@@ -107,29 +99,35 @@ def cell_kernel(placed: PlacedGroup, stretch: Stretch, constants: ConstantsForm)
             taped = lowering.emit(tape.values())
             with kernel.when(tapes != 0):
                 for name, value in zip(tape, taped, strict=True):
-                    place = block * placed.tape_block.itemsize + offset_of(placed.tape_block, name)
-                    kernel.store(tapes + place, value)
+                    cells.store(partial(field_address, tapes, placed.tape_block, name), value)
 
         # Most blocks have no spike. Their code has no reset, and does not wait for the threshold's test.
-        lowering = Lowering(kernel, lanes, read, has_float16())
-        lowering.live_lanes, lowering.loop_bytes = lambda: is_cell(block), register_bytes()
-        lowering.shortened = shortened
+        lowering = cells.lowering(stretch.program, read)
         (spike,) = lowering.emit([outputs[SPIKE]])
         store(lowering, early)
         loaded = stretch.program.inputs.values()
         with kernel.either((spike != 0).lane_bits() != 0, likely=False) as (with_spikes, without):
             with with_spikes:
                 finish(lowering.branch(loaded, {}))
-                with _each_spike(spike, is_cell(block), placed.group.dynamics.most_spikes) as lane:
-                    kernel.store(log + 8 * n_spikes.get(), tick.to(np.int32))
-                    kernel.store(log + 8 * n_spikes.get() + 4, (first_cell + lane).to(np.int32))
-                    n_spikes.set(n_spikes.get() + 1)
+                log_spikes(spike, cells, placed.group.dynamics.most_spikes, tick, log, n_spikes)
             with without:
-                zero = {outputs[SPIKE].index: kernel.constant(0, spike.dtype, lanes)}
-                finish(lowering.branch(loaded, zero if _is_zero_or_one(outputs[SPIKE]) else {}))
-    return kernel.finish(
-        kernel.where(watch.has_failed(states, n_blocks, is_cell), NON_FINITE, n_spikes.get())
-    )
+                finish(lowering.branch(loaded, known_without_spikes(stretch.program, spike)))
+    failed = watch.has_failed(states, n_blocks, span["n_cells"])
+    return kernel.finish(kernel.where(failed, NON_FINITE, n_spikes.get()))
+
+
+def log_spikes(
+    spike: Vector, cells: Abreast, most_spikes: int, tick: Vector, log: Vector, n_spikes: Variable
+) -> None:
+    with _each_spike(spike, cells.is_cell(), most_spikes) as lane:
+        spike.kernel.store(log + 8 * n_spikes.get(), tick.to(np.int32))
+        spike.kernel.store(log + 8 * n_spikes.get() + 4, (cells.first_cell + lane).to(np.int32))
+        n_spikes.set(n_spikes.get() + 1)
+
+
+def known_without_spikes(program: Program, spike: Vector) -> dict[int, Vector]:
+    node = program.outputs[SPIKE]
+    return {node.index: spike.kernel.constant(0, spike.dtype, spike.lanes)} if _is_zero_or_one(node) else {}
 
 
 @contextmanager
@@ -172,18 +170,35 @@ def _is_zero_or_one(node: Node) -> bool:
 
 
 def _take_sums(
-    placed: PlacedGroup, idle_ports: frozenset[int], sums: Vector, scales: Vector, block: Vector
+    placed: PlacedGroup,
+    form: SumForm,
+    idle_ports: frozenset[int],
+    sums: Vector,
+    scales: Vector,
+    cells: Abreast,
 ) -> Iterator[tuple[Any, Vector]]:
-    """Round a block's sums once, and clear them. Yield each with its key among the program's inputs."""
-    kernel, lanes, dtype, dynamics = block.kernel, placed.lanes, placed.dtype, placed.group.dynamics
-    width, port_bytes = padded_width(dynamics.port_width), lanes * slot_bytes(dynamics.port_width, dtype)
-    for port in sorted(set(range(dynamics.n_ports)) - idle_ports):
-        index = block * dynamics.n_ports + port
-        addresses = [sums + index * port_bytes + offset for offset in range(0, port_bytes, 8 * lanes)]
-        limbs = unzipped([kernel.load(address, FLOAT64, lanes) for address in addresses])
-        for address in addresses:
-            kernel.store(address, kernel.constant(0, FLOAT64, lanes))
-        step = (kernel.load(scales + index * 2 * lanes, np.uint16, lanes).to(np.int64) << 52).view(FLOAT64)
-        for basis in range(dynamics.port_width):
-            total = limbs[basis] if limb_count(dtype) == 1 else limbs[basis] + limbs[width + basis]
-            yield ("port", port * dynamics.port_width + basis), rounded(total * step, dtype, has_float16())
+    """Round the sums once, and clear them. Yield each with its key among the program's inputs."""
+    kernel, lanes, n_ports = sums.kernel, placed.lanes, placed.group.dynamics.n_ports
+    width, port_bytes = padded_width(form.port_width), lanes * form.slot_bytes
+
+    def sums_at(offset: int) -> Callable[[Vector], Vector]:
+        return lambda block: sums + block * (n_ports * port_bytes) + offset
+
+    def step_of(port: int) -> Vector:
+        exponent = cells.load(lambda block: scales + (block * n_ports + port) * (2 * lanes), np.uint16)
+        return (exponent.to(np.int64) << 52).view(FLOAT64)
+
+    for port in sorted(set(range(n_ports)) - idle_ports):
+        places = [sums_at(port * port_bytes + offset) for offset in range(0, port_bytes, 8 * lanes)]
+        by_block = [
+            unzipped([kernel.load(place(block), FLOAT64, lanes) for place in places])
+            for block in cells.blocks
+        ]
+        for place in places:
+            cells.store(place, kernel.constant(0, FLOAT64, cells.lanes))
+        limbs = [joined(pieces) for pieces in zip(*by_block, strict=True)]
+        step = None if form.on_grid else step_of(port)
+        for basis in range(form.port_width):
+            total = limbs[basis] if form.n_limbs == 1 else limbs[basis] + limbs[width + basis]
+            total = total if step is None else total * step
+            yield ("port", port * form.port_width + basis), rounded(total, placed.dtype, has_float16())

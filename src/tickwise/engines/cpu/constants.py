@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tickwise.cells.model import distinct
 from tickwise.compiler.graph import Program
+from tickwise.compiler.steady import Values, values_of
 from tickwise.compiler.vector import Vector
 from tickwise.engines.cpu.layout import PlacedGroup, block_dtype, offset_of
 from tickwise.engines.plan.tracing import of_kind
@@ -48,6 +50,7 @@ class Constants:
         self, placed: PlacedGroup, program: Program, values: Mapping[str, np.ndarray], shared: Collection[str]
     ) -> None:
         self.form = constants_form(placed, program, shared)
+        self._arrays = values
         self._shared = np.zeros(1, self.form.shared)
         for name in self.form.shared.names or ():
             self._shared[name] = values[name][0]
@@ -60,6 +63,11 @@ class Constants:
         self._varying = aligned_zeros(len(places), blocks.dtype)
         self._varying[place_of_block] = blocks
         self._varying_offsets = place_of_block * blocks.dtype.itemsize
+
+    @cached_property
+    def values(self) -> dict[tuple[str, str], Values]:
+        """By their keys among a program's inputs."""
+        return {("constant", name): values_of(distinct(array)) for name, array in self._arrays.items()}
 
     def arguments(self, first_block: int) -> dict[str, int]:
         """Return the addresses that a kernel needs for the blocks from `first_block` on."""

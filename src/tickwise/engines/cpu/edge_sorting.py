@@ -126,15 +126,22 @@ def put(values: np.ndarray, places: np.ndarray, destination: np.ndarray) -> None
 
 def scale_to_grids(
     slots: np.ndarray, types: np.ndarray, weights: np.ndarray, basis: np.ndarray, n_slots: int
-) -> np.ndarray:
-    """Choose each slot's grid, and put the weights in its steps. Return the steps' exponents."""
+) -> tuple[np.ndarray, bool]:
+    """Choose each slot's grid, and put the weights in its steps.
+
+    Return the steps' exponents, and whether all weights are whole steps.
+    """
     terms = (slots, types, weights, np.abs(basis).max(axis=1))
     largest_term, n_nonzero = np.zeros(n_slots), np.zeros(n_slots, np.int64)
     _survey_terms(*terms, largest_term, n_nonzero)
     require_port_capacity(n_nonzero)
     exponents = step_exponents(largest_term, n_nonzero)
-    _scale_weights(*terms, np.ldexp(1.0, -exponents))
-    return exponents
+    return exponents, _scale_weights(*terms, np.ldexp(1.0, -exponents), False) == 0
+
+
+def snap_to_grids(slots: np.ndarray, types: np.ndarray, weights: np.ndarray, exponents: np.ndarray) -> None:
+    """Round weights to whole steps, and give them their unit back. They only lose bits, so they still fit."""
+    _scale_weights(slots, types, weights, np.ones(1), np.ldexp(1.0, exponents), True)
 
 
 @loop
@@ -154,8 +161,18 @@ def _survey_terms(
 
 @loop
 def _scale_weights(
-    slots: np.ndarray, types: np.ndarray, weights: np.ndarray, largest_basis: np.ndarray, factors: np.ndarray
-) -> None:
+    slots: np.ndarray,
+    types: np.ndarray,
+    weights: np.ndarray,
+    largest_basis: np.ndarray,
+    factors: np.ndarray,
+    snaps: bool,
+) -> int:
+    """Return how many are not whole afterwards."""
+    n_fractions = 0
     for edge in range(len(slots)):
+        weight = np.rint(weights[edge]) if snaps else weights[edge]
         # No grid bounds the weight of an edge whose basis row is zero, so it could overflow.
-        weights[edge] = weights[edge] * factors[slots[edge]] if largest_basis[types[edge]] > 0 else 0
+        weights[edge] = weight * factors[slots[edge]] if largest_basis[types[edge]] > 0 else 0
+        n_fractions += weights[edge] != np.rint(weights[edge])
+    return n_fractions

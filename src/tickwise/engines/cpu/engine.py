@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tickwise.compiler.graph import Program
-from tickwise.engines.cpu import idle_ports
+from tickwise.engines.cpu import idle_ports, lean
 from tickwise.engines.cpu.layout import Layout
 from tickwise.engines.cpu.parts import cut_into_parts, share_among, worthwhile_team_size
 from tickwise.engines.cpu.plan import CompiledNetwork
@@ -26,6 +26,7 @@ class CpuEngine:
     def __init__(self, setup: Setup, task: Task, programs: Mapping[CellGroup, Program] | None = None) -> None:
         """With `programs`, those of a backward pass, the weights are left to `set_weights`."""
         self._setup, is_plain = setup, programs is None
+        self._is_plain = is_plain
         layout = Layout(setup.network, setup.dtype, programs or setup.programs())
         if setup.ranks.size > 1:
             share_among(layout, setup.ranks)
@@ -46,6 +47,7 @@ class CpuEngine:
             self.compiled = CompiledNetwork(layout, synapses, team_size, workers)
             if is_plain and setup.master_dtype is not None:
                 self.compiled.prepare_for_other_values()
+            self._tune_for(task)
             TrialRunner(self.compiled, task, workers).load_loops()
         setup.ranks.barrier()
 
@@ -62,12 +64,14 @@ class CpuEngine:
 
     def set_weights(self, weights: np.ndarray) -> None:
         with Workers(self.n_threads) as workers:
-            self.compiled.synapses.set_weights(weights, workers)
-        if self.compiled.plastic:
-            self.compiled.plastic.set_weights(weights)
+            self.compiled.set_weights(weights, workers)
 
     def set_constants(self, group: CellGroup, constants: Mapping[str, np.ndarray]) -> None:
         self.compiled.set_constants(self._placed[group], constants)
+
+    def _tune_for(self, task: Task) -> None:
+        if self._is_plain and lean.is_worth_compiling(self.compiled.layout, task):
+            self.compiled.add_lean_kernels()
 
     def _team_size(self, task: Task) -> int:
         """Threads take whole trials where there are enough. Ranks trade the spikes of one trial at a time."""
@@ -79,6 +83,7 @@ class CpuEngine:
     ) -> tuple[dict[str, Spikes], State]:
         """`advance` may take each trial to the task's end in its own way, and return its spikes."""
         compiled = self.compiled
+        self._tune_for(task)
         with Workers(self.n_threads) as workers:
             runner = TrialRunner(compiled, task, workers)
 

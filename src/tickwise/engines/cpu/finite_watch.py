@@ -1,7 +1,5 @@
 """Noticing, at one operation for each stored vector, that a cell's state is no longer finite."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tickwise.compiler.graph import Program
@@ -29,16 +27,17 @@ class FiniteWatch:
             piece = words.pick(range(first, first + self._n_words))
             maximum.set(self._kernel.larger(maximum.get(), piece))
 
-    def has_failed(self, states: Vector, n_blocks: Vector, is_cell: Callable[[Vector], Vector]) -> Vector:
+    def has_failed(self, states: Vector, n_blocks: Vector, n_cells: Vector) -> Vector:
         """The lanes that pad the last block may hold anything, so a suspicion needs a look at the cells."""
         kernel, record, lanes = self._kernel, self._placed.state_block, self._placed.lanes
         failures = Variable(kernel.constant(0, np.int64))
         for held, maximum in self._maxima.items():
             suspects = (~(maximum.get().view(held) < np.inf)).lane_bits()
             with kernel.when(suspects != 0, likely=False), kernel.loop(0, n_blocks) as block:
+                is_cell = kernel.constant(range(lanes), np.int32) < (n_cells - block * lanes).to(np.int32)
                 for name in self._names[held]:
                     values = kernel.load(
                         states + block * record.itemsize + offset_of(record, name), held, lanes
                     )
-                    failures.set(failures.get() | (is_cell(block) & ~(abs(values) < np.inf)).lane_bits())
+                    failures.set(failures.get() | (is_cell & ~(abs(values) < np.inf)).lane_bits())
         return failures.get() != 0

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tickwise.compiler.vector import VECTOR_BYTES, Kernel, Variable
+from tickwise.compiler.vector import VECTOR_BYTES, Kernel, Variable, joined
 from tickwise.engines.cpu.synapses import COLUMN_ALIGNMENT
 from tickwise.numerics.random import TICKS_PER_DRAW, philox, stream_number
-from tickwise.runtime.machine_code import kernel_function
+from tickwise.runtime.machine_code import kernel_function, register_bytes
 from tickwise.stimuli.base import Context, Stimulus
 from tickwise.stimuli.random_spikes import RandomSpikes
 from tickwise.stimuli.spike_trains import SpikeTrains
@@ -29,17 +29,26 @@ def _random_counts() -> Callable[..., int]:
     table, n_blocks, n_thresholds, start, stop, trial, stream, key_low, key_high, counts, n_columns = (
         kernel.arguments
     )
-    vector_bytes = 4 * _LANES
+    # Each round of Philox waits for the last, so four registers go abreast.
+    vector_bytes, n_draws = 4 * _LANES, 4 * register_bytes() // (8 * _LANES)
     with (
-        kernel.loop(start & -TICKS_PER_DRAW, stop, TICKS_PER_DRAW) as first_tick,
+        kernel.loop(start & -TICKS_PER_DRAW, stop, n_draws * TICKS_PER_DRAW) as first_tick,
         kernel.loop(0, n_blocks) as index,
     ):
         block = table + index * (n_thresholds + 2) * vector_bytes
         node_ids = kernel.load(block, np.uint32, _LANES).to(np.int64)
         draw = first_tick >> (TICKS_PER_DRAW.bit_length() - 1)
-        counter = [node_ids, *((word & _WORD).spread(_LANES) for word in (draw, trial, stream))]
+        draws = joined([((draw + n) & _WORD).spread(_LANES) for n in range(n_draws)])
+        counter = [
+            joined([node_ids] * n_draws),
+            draws,
+            *((word & _WORD).spread(draws.lanes) for word in (trial, stream)),
+        ]
+        scrambled = philox(counter, (key_low & _WORD, key_high & _WORD))
         words = [
-            word.to(np.int32) ^ -_TOP_BIT for word in philox(counter, (key_low & _WORD, key_high & _WORD))
+            word.pick(range(n * _LANES, (n + 1) * _LANES)).to(np.int32) ^ -_TOP_BIT
+            for n in range(n_draws)
+            for word in scrambled
         ]
         totals = [Variable(kernel.load(block + vector_bytes, np.uint32, _LANES)) for _ in words]
         least = functools.reduce(lambda a, b: kernel.where(a < b, a, b), words)

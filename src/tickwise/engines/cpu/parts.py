@@ -17,7 +17,7 @@ MAX_SUM_BYTES = 2**19
 _NS_PER_OPERATION = 0.3
 _NS_PER_EVENT = 1.5
 _EVENTS_PER_PLASTIC_EVENT = 15
-_TYPICAL_SPIKES_PER_MS = 0.005
+TYPICAL_SPIKES_PER_MS = 0.005
 _NS_PER_MEETING = 400
 
 
@@ -64,6 +64,7 @@ class Part:
 
     @property
     def slot_bytes(self) -> int:
+        """The most that a slot takes, whatever the weights."""
         return slot_bytes(self.port_width, self.dtype)
 
     @property
@@ -80,6 +81,26 @@ def slot_bytes(port_width: int, dtype: np.dtype) -> int:
     return 8 * limb_count(dtype) * padded_width(port_width)
 
 
+@dataclass(frozen=True)
+class SumForm:
+    """How a part's sums are held. In general they count grid steps, and each term is snapped as it comes.
+
+    Weights that are `on_grid` need no snapping and no second limb, and so they stay in their own unit.
+    """
+
+    port_width: int
+    dtype: np.dtype
+    on_grid: bool
+
+    @property
+    def n_limbs(self) -> int:
+        return 1 if self.on_grid else limb_count(self.dtype)
+
+    @property
+    def slot_bytes(self) -> int:
+        return 8 * self.n_limbs * padded_width(self.port_width)
+
+
 def block_costs_ns(layout: Layout) -> np.ndarray:
     """Estimate what each block costs per tick."""
     network, costs = layout.network, []
@@ -89,7 +110,7 @@ def block_costs_ns(layout: Layout) -> np.ndarray:
             for p in network.projections.values()
             if p.target is placed.population
         )
-        events = incoming / placed.population.size * placed.lanes * _TYPICAL_SPIKES_PER_MS * network.dt_ms
+        events = incoming / placed.population.size * placed.lanes * TYPICAL_SPIKES_PER_MS * network.dt_ms
         for stretch in layout.stretches[placed]:
             cost = _NS_PER_OPERATION * len(stretch.program.nodes) + _NS_PER_EVENT * events
             costs.append(np.full(len(stretch.blocks), cost))

@@ -1,6 +1,5 @@
 """A network compiled for a team of a given size: kernels, edges, and the tables that the tick loop reads."""
 
-import functools
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tickwise.engines.cpu import tick_loop
-from tickwise.engines.cpu.cell_kernel import SPAN_ARGUMENTS, cell_kernel
-from tickwise.engines.cpu.constants import Constants, ConstantsForm, constants_form, uniform_names
+from tickwise.engines.cpu import lean, tick_loop
+from tickwise.engines.cpu.cell_kernel import SPAN_ARGUMENTS, cell_kernel_address
+from tickwise.engines.cpu.constants import Constants, constants_form, uniform_names
 from tickwise.engines.cpu.exchange import Exchange, new_exchange
-from tickwise.engines.cpu.layout import Layout, PlacedGroup, Stretch
-from tickwise.engines.cpu.parts import Part, Span, schedule
+from tickwise.engines.cpu.layout import Layout, PlacedGroup
+from tickwise.engines.cpu.parts import SumForm, schedule
 from tickwise.engines.cpu.plastic.plan import PlasticPlan
 from tickwise.engines.cpu.plastic.trial import Sizes
 from tickwise.engines.cpu.synapse_kernels import (
@@ -26,7 +25,7 @@ from tickwise.engines.cpu.synapse_kernels import (
 )
 from tickwise.engines.cpu.synapses import Synapses
 from tickwise.engines.cpu.trial import Packing
-from tickwise.runtime.machine_code import aligned_zeros, kernel_address, kernel_by_key, mostly_untouched
+from tickwise.runtime.machine_code import aligned_zeros, kernel_address, mostly_untouched
 from tickwise.runtime.threads import Workers
 
 MAX_CHUNK_TICKS = 2**16
@@ -46,9 +45,9 @@ class CompiledNetwork:
         # For each source, how long after a spike an edge on the scatter route may still need it.
         self.reach_ticks = np.array(list(synapses.longest_delay.values()))[layout.population_of_source]
 
-        self._spans = [(part, span) for part in self.parts for span in part.spans]
+        self._spans = [(index, span) for index, part in enumerate(self.parts) for span in part.spans]
         self._arguments = np.zeros((len(self._spans), len(SPAN_ARGUMENTS)), np.int64)
-        first_spans = np.cumsum([0, *(len(part.spans) for part in self.parts)])
+        self._first_spans = np.cumsum([0, *(len(part.spans) for part in self.parts)])
         most_spikes = int(layout.most_spikes_of_block.sum())
         fitting_ticks = _LOG_SPIKES * layout.ranks.size // most_spikes
         self.plastic = (
@@ -58,12 +57,8 @@ class CompiledNetwork:
             fitting_ticks = min(fitting_ticks, self.plastic.shortest_delay)
         epoch_ticks = max(1, min(synapses.shortest_cell_delay, fitting_ticks))
         self.tables = tick_loop.LoopPlan(
-            np.array(
-                [self._part_row(i, *first_spans[i : i + 2]) for i in range(len(self.parts))], tick_loop.PART
-            ),
-            np.array(
-                [self._span_row(index, *pair) for index, pair in enumerate(self._spans)], tick_loop.SPAN
-            ),
+            np.zeros(len(self.parts), tick_loop.PART),
+            np.zeros(len(self._spans), tick_loop.SPAN),
             *schedule(self.parts, team_size, layout.n_stages),
             layout.n_stages,
             synapses.bucket_of_source,
@@ -81,40 +76,56 @@ class CompiledNetwork:
         self._constants: dict[PlacedGroup, Constants] = {}
         # The constants that all cells of a group must share for its first kernels to serve.
         self._shared_at_first: dict[PlacedGroup, tuple[str, ...]] = {}
+        self._spans_of: dict[PlacedGroup, list[int]] = {placed: [] for placed in layout.groups}
+        for index, (_, span) in enumerate(self._spans):
+            self._spans_of[span.placed].append(index)
+        # The forms of the parts' sums, for which the tables are filled in.
+        self._forms, self._has_lean_kernels = list(synapses.forms), False
         for placed in layout.groups:
             self.set_constants(placed, placed.group.dynamics.rounded_constants(placed.dtype))
+        self._fill_parts()
 
     def prepare_for_other_values(self) -> None:
         """Compile now what other weights and constants can need: for those, kernels that share none."""
         self.synapses.load_loops()
-        for placed, constants in self._constants.items():
-            self._shared_at_first[placed] = constants.form.shared.names or ()
-            self._kernels(placed, constants_form(placed, placed.program, ()))
+        for placed, held in self._constants.items():
+            self._shared_at_first[placed] = held.form.shared.names or ()
+        for index, part in enumerate(self.parts):
+            for form in self.synapses.possible_forms(part):
+                self._part_row(index, form)
+                for placed, stretch in ((span.placed, span.stretch) for span in part.spans):
+                    for constants in (
+                        self._constants[placed].form,
+                        constants_form(placed, placed.program, ()),
+                    ):
+                        cell_kernel_address(placed, stretch, constants, form)
 
-    def _kernels(self, placed: PlacedGroup, form: ConstantsForm) -> dict[Stretch, int]:
-        return {
-            stretch: kernel_by_key(
-                (placed.form, form, stretch.idle_ports, stretch.program.signature),
-                functools.partial(cell_kernel, placed, stretch, form),
-            )
-            for stretch in self.layout.stretches[placed]
-        }
+    def add_lean_kernels(self) -> None:
+        if not self._has_lean_kernels:
+            self._has_lean_kernels = True
+            self._fill_parts()
+            self._fill_spans()
+
+    def set_weights(self, weights: np.ndarray, workers: Workers) -> None:
+        self.synapses.set_weights(weights, workers)
+        if self._forms != self.synapses.forms:
+            # Should this be interrupted, no forms equal these.
+            self._forms = []
+            self._fill_parts()
+            self._fill_spans()
+            self._forms = list(self.synapses.forms)
+        elif self._has_lean_kernels:
+            self._fill_spans()
+        if self.plastic:
+            self.plastic.set_weights(weights)
 
     def set_constants(self, placed: PlacedGroup, values: Mapping[str, np.ndarray]) -> None:
         shared = uniform_names(values)
         if (at_first := self._shared_at_first.get(placed)) is not None:
             shared = set(at_first) if shared.issuperset(at_first) else set()
-        constants = Constants(placed, placed.program, values, shared)
-        kernels, self._constants[placed] = self._kernels(placed, constants.form), constants
-        for index, (_, span) in enumerate(self._spans):
-            if span.placed is placed:
-                self.tables.spans["kernel"][index] = kernels[span.stretch]
-                arguments = constants.arguments(span.blocks.start) | {
-                    "first_cell": span.first_cell,
-                    "n_cells": span.n_cells,
-                    "scales": self.synapses.scales[span.first_slot :].ctypes.data,
-                }
-                self._arguments[index] = [arguments[name] for name in SPAN_ARGUMENTS]
+        self._constants[placed] = Constants(placed, placed.program, values, shared)
+        for index in self._spans_of[placed]:
+            self._fill_span(index)
 
     @contextmanager
     def scratch(self, n_events: int) -> Iterator[tick_loop.Scratch]:
@@ -147,6 +158,7 @@ class CompiledNetwork:
             mostly_untouched((n_parts, n_waiting), tick_loop.PENDING),
             np.zeros((n_parts, _PADDING_WORDS), np.int64),
             aligned_zeros(self.layout.n_cells, np.float64),
+            np.zeros(len(self._spans), np.int64),
         )
 
     def plastic_sizes(self) -> Sizes:
@@ -165,33 +177,55 @@ class CompiledNetwork:
         n_spikes = _LOG_SPIKES + self.tables.most_spikes_per_epoch
         return new_exchange(ranks.native_allgather(), ranks.rank, ranks.size, most, n_spikes)
 
-    def _span_row(self, index: int, part: Part, span: Span) -> tuple[int, ...]:
-        placed = span.placed
-        return (
-            0,
+    def _fill_span(self, index: int) -> None:
+        part, span = self._spans[index]
+        placed, constants, form = span.placed, self._constants[span.placed], self.synapses.forms[part]
+        arguments = constants.arguments(span.blocks.start) | {
+            "first_cell": span.first_cell,
+            "n_cells": span.n_cells,
+            "scales": self.synapses.scales[span.first_slot :].ctypes.data,
+        }
+        self._arguments[index] = [arguments[name] for name in SPAN_ARGUMENTS]
+        lean_words = lean.NO_LEAN_WORDS
+        if self._has_lean_kernels:
+            lean_words = lean.lean_words(span, constants, form, self.synapses, self._is_quiet(part))
+        self.tables.spans[index] = (
+            cell_kernel_address(placed, span.stretch, constants.form, form),
             self._arguments[index].ctypes.data,
+            span.first_cell,
             placed.state_offset + span.blocks.start * placed.state_block.itemsize,
-            (span.first_slot - part.first_slot) * part.slot_bytes,
+            (span.first_slot - self.parts[part].first_slot) * form.slot_bytes,
             placed.tape_offset + span.blocks.start * placed.tape_block.itemsize,
+            *lean_words,
         )
 
-    def _part_row(self, index: int, first_span: int, stop_span: int) -> tuple[int, ...]:
+    def _is_quiet(self, part: int) -> bool:
+        return self._has_lean_kernels and lean.is_mostly_quiet(self.synapses, part, self.layout.network.dt_ms)
+
+    def _fill_spans(self) -> None:
+        for index in range(len(self._spans)):
+            self._fill_span(index)
+
+    def _fill_parts(self) -> None:
+        for index, form in enumerate(self.synapses.forms):
+            self.tables.parts[index] = self._part_row(index, form)
+
+    def _part_row(self, index: int, form: SumForm) -> tuple[int, ...]:
         part, synapses = self.parts[index], self.synapses
-        form = (synapses.edges.dtype, part.port_width, synapses.basis.shape[1], part.dtype)
+        terms = (synapses.edges.dtype, synapses.basis.shape[1], form)
         places, tiles = synapses.places[index], synapses.tiles[index]
         if tiles:
-            scatter = dense_kernel(tiles.weights.dtype, self.layout.lanes, part.dtype, tiles.rows_are_alike)
+            scatter = dense_kernel(tiles.weights.dtype, self.layout.lanes, form, tiles.rows_are_alike)
             tables = (tiles.weights, tiles.first_slots)
         else:
-            scatter, tables = scatter_kernel(*form), (synapses.edges, synapses.basis)
+            scatter, tables = scatter_kernel(*terms), (synapses.edges, synapses.basis)
         if tiles := synapses.gathered_tiles[index]:
-            gather = gather_tiles_kernel(tiles.weights.dtype, self.layout.lanes, part.dtype)
+            gather = gather_tiles_kernel(tiles.weights.dtype, self.layout.lanes, form)
             gathered = tiles.weights
         else:
-            gather, gathered = gather_kernel(*form), synapses.edges[synapses.bounds[index, -2] :]
+            gather, gathered = gather_kernel(*terms), synapses.edges[synapses.bounds[index, -2] :]
         return (
-            first_span,
-            stop_span,
+            *self._first_spans[index : index + 2],
             part.cells.start,
             part.cells.stop,
             kernel_address(scatter),
@@ -200,4 +234,5 @@ class CompiledNetwork:
             gathered.ctypes.data,
             places.ctypes.data,
             len(places),
+            self._is_quiet(index),
         )

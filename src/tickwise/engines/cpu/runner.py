@@ -143,9 +143,8 @@ class TrialRunner:
 
     def _require_finite(self, trial: Trial, outcomes: np.ndarray, ticks: range) -> None:
         """Raise the earliest failure, on all ranks alike."""
-        worst = outcomes[outcomes["failed_tick"].argmin()]
-        tick, part = int(worst["failed_tick"]), int(worst["failed_part"])
-        earliest = (tick, self._failure(trial, part, tick) if tick < ticks.stop else None)
+        tick, cell = divmod(int(outcomes["failure"].min()), 2**32)
+        earliest = (tick, self._failure(trial, cell, tick) if tick < ticks.stop else None)
         _, failure = min(self._ranks.allgather(earliest), key=lambda pair: pair[0])
         if failure:
             raise failure
@@ -177,16 +176,13 @@ class TrialRunner:
             made = make(ticks)
         return counts, made
 
-    def _failure(self, trial: Trial, part: int, tick: int) -> SimulationError:
-        """Name a part's first cell that is not finite. The part stopped in the tick that made it so."""
-        for span in self._compiled.parts[part].spans:
-            placed = span.placed
-            blocks = placed.blocks(trial.state)[span.blocks.start : span.blocks.stop]
-            names = of_kind(placed.program.outputs, "state")
-            if found := first_non_finite({name: blocks[name].ravel()[: span.n_cells] for name in names}):
-                cell, variable = found
-                row = self._compiled.layout.row_of_source[span.first_cell + cell]
-                return non_finite_error(
-                    placed.population, row, variable, tick, self._task.trials[trial.index]
-                )
-        raise AssertionError("a kernel reported a state that is not finite, but there is none")
+    def _failure(self, trial: Trial, first_cell: int, tick: int) -> SimulationError:
+        """Name the first cell from there on that is not finite. It stopped in the tick that made it so."""
+        layout = self._compiled.layout
+        placed = next(placed for placed in reversed(layout.groups) if placed.first_cell <= first_cell)
+        blocks, cells = placed.blocks(trial.state), slice(first_cell - placed.first_cell, placed.size)
+        names = of_kind(placed.program.outputs, "state")
+        found = first_non_finite({name: blocks[name].ravel()[cells] for name in names})
+        assert found, "a kernel reported a state that is not finite, but there is none"
+        row = layout.row_of_source[first_cell + found[0]]
+        return non_finite_error(placed.population, row, found[1], tick, self._task.trials[trial.index])

@@ -6,9 +6,9 @@ import numpy as np
 
 from tickwise.compiler.vector import VECTOR_BYTES, Kernel, Vector, joined
 from tickwise.engines.cpu.layout import offset_of
-from tickwise.engines.cpu.parts import padded_width, slot_bytes
+from tickwise.engines.cpu.parts import SumForm, padded_width
 from tickwise.numerics.dtypes import FLOAT64
-from tickwise.numerics.exact import limb_count, split_into_limbs
+from tickwise.numerics.exact import split_into_limbs
 
 # A row that is due: its first edge, the edge after its last, and the source's count.
 DUE_WORDS = 3
@@ -23,9 +23,9 @@ SPARE_ROWS = max(_ROWS_AHEAD, _ALIKE_ROWS, _HEAD_ROWS_AHEAD)
 class _Terms:
     """Adds one edge's `count × weight × basis` to its slot."""
 
-    def __init__(self, edge: np.dtype, port_width: int, n_bases: int, dtype: np.dtype) -> None:
-        self._edge, self._n_bases, self._n_limbs = edge, n_bases, limb_count(dtype)
-        self._width, self._slot_bytes = padded_width(port_width), slot_bytes(port_width, dtype)
+    def __init__(self, edge: np.dtype, n_bases: int, form: SumForm) -> None:
+        self._edge, self._n_bases, self._form = edge, n_bases, form
+        self._width, self._slot_bytes = padded_width(form.port_width), form.slot_bytes
 
     def add(self, edge: Vector, count: Vector, basis: Vector, sums: Vector) -> None:
         kernel = edge.kernel
@@ -38,15 +38,15 @@ class _Terms:
             term = term * kernel.load(
                 basis + field("type").to(np.int64) * (8 * self._n_bases), FLOAT64, self._width
             )
-        limbs = joined(split_into_limbs(term, self._n_limbs))
+        limbs = term if self._form.on_grid else joined(split_into_limbs(term, self._form.n_limbs))
         slot = sums + field("slot").to(np.int64) * self._slot_bytes
         kernel.store(slot, limbs.exact_fma(count, kernel.load(slot, FLOAT64, limbs.lanes)))
 
 
 @functools.cache
-def scatter_kernel(edge: np.dtype, port_width: int, n_bases: int, dtype: np.dtype) -> str:
+def scatter_kernel(edge: np.dtype, n_bases: int, form: SumForm) -> str:
     """Return a kernel of (edges, basis, sums, due rows, their number), which walks each row that is due."""
-    terms, kernel = _Terms(edge, port_width, n_bases, dtype), Kernel(5)
+    terms, kernel = _Terms(edge, n_bases, form), Kernel(5)
     edges, basis, sums, due, n_due = kernel.arguments
     row_bytes = 8 * DUE_WORDS
 
@@ -71,7 +71,7 @@ def scatter_kernel(edge: np.dtype, port_width: int, n_bases: int, dtype: np.dtyp
 
 
 @functools.cache
-def dense_kernel(weight_dtype: np.dtype, lanes: int, dtype: np.dtype, rows_are_alike: bool) -> str:
+def dense_kernel(weight_dtype: np.dtype, lanes: int, form: SumForm, rows_are_alike: bool) -> str:
     """Like the scatter kernel, with the tiles' weights and first slots in place of edges and basis.
 
     With one limb, the weights are snapped already. Rows that reach the same slots are added several at once.
@@ -87,15 +87,13 @@ def dense_kernel(weight_dtype: np.dtype, lanes: int, dtype: np.dtype, rows_are_a
             ]
             start, end, _ = rows[0]
             with kernel.loop(start, end) as tile:
-                slots = sums + kernel.load(first_slots + 2 * tile, np.uint16).to(np.int64) * slot_bytes(
-                    1, dtype
-                )
-                total = kernel.load(slots, FLOAT64, lanes * limb_count(dtype))
+                slots = sums + kernel.load(first_slots + 2 * tile, np.uint16).to(np.int64) * form.slot_bytes
+                total = kernel.load(slots, FLOAT64, lanes * form.n_limbs)
                 for own_start, _, count in rows:
                     tile_weights = kernel.load(
                         weights + (own_start - start + tile) * tile_bytes, weight_dtype, lanes
                     )
-                    total = _by_slot(_tile_limbs(tile_weights, dtype)).exact_fma(count, total)
+                    total = _by_slot(_tile_limbs(tile_weights, form.n_limbs)).exact_fma(count, total)
                 kernel.store(slots, total)
 
     rest = due + row_bytes * (n_due & -_ALIKE_ROWS) if rows_are_alike else due
@@ -105,8 +103,8 @@ def dense_kernel(weight_dtype: np.dtype, lanes: int, dtype: np.dtype, rows_are_a
     return kernel.finish()
 
 
-def _tile_limbs(weights: Vector, dtype: np.dtype) -> list[Vector]:
-    terms, n_limbs = weights.to(FLOAT64), limb_count(dtype)
+def _tile_limbs(weights: Vector, n_limbs: int) -> list[Vector]:
+    terms = weights.to(FLOAT64)
     return [terms] if n_limbs == 1 else split_into_limbs(terms, n_limbs)
 
 
@@ -126,12 +124,12 @@ def _due_row(row: Vector, items: Vector, item_bytes: int, n_ahead: int) -> list[
 
 
 @functools.cache
-def gather_kernel(edge: np.dtype, port_width: int, n_bases: int, dtype: np.dtype) -> str:
+def gather_kernel(edge: np.dtype, n_bases: int, form: SumForm) -> str:
     """Return a kernel of (edges, basis, sums, places, their number, this tick's row of counts).
 
     It walks all edges, target by target. Each finds its count at its place, relative to the row.
     """
-    terms, kernel = _Terms(edge, port_width, n_bases, dtype), Kernel(6)
+    terms, kernel = _Terms(edge, n_bases, form), Kernel(6)
     edges, basis, sums, places, n_edges, counts = kernel.arguments
     with kernel.loop(0, n_edges) as index:
         count = kernel.load(counts + kernel.load(places + 4 * index, np.int32).to(np.int64), np.uint8)
@@ -140,14 +138,14 @@ def gather_kernel(edge: np.dtype, port_width: int, n_bases: int, dtype: np.dtype
 
 
 @functools.cache
-def gather_tiles_kernel(weight_dtype: np.dtype, lanes: int, dtype: np.dtype) -> str:
+def gather_tiles_kernel(weight_dtype: np.dtype, lanes: int, form: SumForm) -> str:
     """Like the gather kernel, with tiles for edges, and each one's (first slot, first place) for places."""
     kernel, tile_bytes = Kernel(6), lanes * weight_dtype.itemsize
     weights, _, sums, firsts, n_tiles, counts = kernel.arguments
     with kernel.loop(0, n_tiles) as tile:
         slot, place = (kernel.load(firsts + 8 * tile + offset, np.int32).to(np.int64) for offset in (0, 4))
         count = kernel.load(counts + place, np.uint8, lanes).to(np.int32).to(FLOAT64)
-        limbs = _tile_limbs(kernel.load(weights + tile * tile_bytes, weight_dtype, lanes), dtype)
-        terms, slots = _by_slot([limb * count for limb in limbs]), sums + slot * slot_bytes(1, dtype)
+        limbs = _tile_limbs(kernel.load(weights + tile * tile_bytes, weight_dtype, lanes), form.n_limbs)
+        terms, slots = _by_slot([limb * count for limb in limbs]), sums + slot * form.slot_bytes
         kernel.store(slots, terms + kernel.load(slots, FLOAT64, terms.lanes))
     return kernel.finish()

@@ -14,7 +14,7 @@ import numpy as np
 from tickwise.engines.cpu import edge_sorting
 from tickwise.engines.cpu.edge_passes import EdgePasses, LocalEdges, Sorting
 from tickwise.engines.cpu.layout import Layout
-from tickwise.engines.cpu.parts import Part, padded_width
+from tickwise.engines.cpu.parts import Part, SumForm, padded_width
 from tickwise.engines.cpu.tiles import Tiles, are_dense, gathered_tiles
 from tickwise.engines.plan.bases import distinct_basis_rows
 from tickwise.engines.plan.interface import Setup
@@ -86,6 +86,7 @@ class Synapses:
         self.gathered_tiles = workers.map(self._gathered_tiles, range(len(parts)))
         self.scales = np.empty(layout.n_slots, np.uint16)
         self._origins = np.empty(0, np.int32) if master_dtype is None else notes["origin"].copy()
+        self.forms = [self.possible_forms(part)[0] for part in parts]
         if with_weights:
             workers.map(self._scale_to_grid, range(len(parts)))
 
@@ -98,6 +99,17 @@ class Synapses:
             self._scale_to_grid(index)
 
         workers.map(reweigh, range(len(self.parts)))
+
+    def possible_forms(self, part: Part) -> list[SumForm]:
+        """The weights choose among these. Terms with a basis, and plastic edges, always count in steps."""
+        if "type" in (self.edges.dtype.names or ()) or self._layout.network.plastic_projections:
+            choices = [False]
+        else:
+            choices = [True] if limb_count(part.dtype) == 1 else [False, True]
+        return [SumForm(part.port_width, part.dtype, on_grid) for on_grid in choices]
+
+    def step_exponents(self, slots: slice) -> np.ndarray:
+        return self.scales[slots].astype(int) - _FLOAT64_BIAS
 
     def load_loops(self) -> None:
         edges = np.zeros(2, self.edges.dtype)
@@ -245,12 +257,15 @@ class Synapses:
         edges = self.edges[self.bounds[index, 0] : self.bounds[index, -1]]
         typed = "type" in (edges.dtype.names or ())
         types = edges["type"] if typed else np.ndarray(len(edges), np.uint16, np.zeros(1), strides=(0,))
-        exponents = edge_sorting.scale_to_grids(
+        exponents, are_whole = edge_sorting.scale_to_grids(
             edges["slot"], types, edges["weight"], self.basis, part.n_slots
         )
         self.scales[part.first_slot :][: part.n_slots] = exponents + _FLOAT64_BIAS
+        form = self.forms[index] = self.possible_forms(part)[-1 if are_whole else 0]
+        if form.on_grid:
+            edge_sorting.snap_to_grids(edges["slot"], types, edges["weight"], exponents)
         for tiles in filter(None, (self.tiles[index], self.gathered_tiles[index])):
-            tiles.take_weights(snapped=limb_count(part.dtype) == 1)
+            tiles.take_weights(snapped=form.n_limbs == 1 and not form.on_grid)
 
 
 def _bounds(counts: np.ndarray, workers: Workers) -> np.ndarray:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tickwise.compiler.steady import WINDOW_TICKS
 from tickwise.engines.cpu.cell_kernel import NON_FINITE
 from tickwise.engines.cpu.exchange import CROWDED, Exchange, trade
 from tickwise.engines.cpu.plastic.loops import Plastic, advance_bundles, list_spikes, take_arrivals
+from tickwise.engines.cpu.quiet_kernel import NO_FAILURE
 from tickwise.runtime.loops import address_of, call_kernel, inlined, loop
 from tickwise.runtime.threads import feels_crowded, meet, message_from
 
@@ -22,16 +24,21 @@ def _words(names: str) -> np.dtype:
 
 
 PART = _words(
-    "first_span stop_span first_cell stop_cell scatter scattered table gather gathered places n_gathered"
+    "first_span stop_span first_cell stop_cell scatter scattered table gather gathered places n_gathered "
+    "is_mostly_quiet"
 )
-SPAN = _words("kernel arguments state_offset sums_offset tape_offset")
+SPAN = _words(
+    "kernel arguments first_cell state_offset sums_offset tape_offset "
+    "lean_kernel quiet_kernel guard n_blocks least most"
+)
 PROBE = _words("every_ticks first_sample n_cells")
 # `index` counts elements of the state, in the view of it that `kind` names.
 TAP = _words("kind index column")
 TAP_VIEWS = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int32))
 # A spike on its way through its source's rows. `next` links the entries of one tick.
 PENDING = np.dtype([(name, np.int32) for name in ("row", "stop_row", "count", "next")])
-OUTCOME = _words("reached_tick n_spikes n_received failed_tick failed_part")
+# A failure is `tick << 32 | cell`: the first cell from there on that is not finite became so in that tick.
+OUTCOME = _words("reached_tick n_spikes n_received failure")
 MOST_DUE_ROWS = 512
 
 
@@ -63,6 +70,8 @@ class Scratch(NamedTuple):
     pending: np.ndarray
     n_pending: np.ndarray
     currents: np.ndarray
+    # By span: whether its guard passed at the start of this window.
+    is_safe: np.ndarray
 
 
 class Chunk(NamedTuple):
@@ -119,7 +128,7 @@ def run_ticks(
             _enter_spike(plan, scratch, chunk, part, event[0], event[1], event[2])
 
     outcome, n_read, n_members = scratch.outcomes[member], scratch.n_read[member], len(barrier) - 1
-    outcome.failed_tick = chunk.stop
+    outcome.failure = NO_FAILURE
     for sender in range(n_members):
         n_read[sender] = 0
     # Numba compiles what is called once more for a literal argument, hence `np.int64(0)` and `np.int32(1)`.
@@ -129,22 +138,26 @@ def run_ticks(
         stop, level = min(start + plan.epoch_ticks, chunk.stop), first_level
         for stage in range(plan.n_stages):
             for part in plan.schedule[turns[stage] : turns[stage + 1]]:
-                level = first_level
-                for tick in range(start, stop):
+                tick, level = start, first_level
+                while tick < stop:
                     if level < len(clamps.ticks) and clamps.ticks[level] <= tick:
                         for cell in range(plan.parts[part].first_cell, plan.parts[part].stop_cell):
                             scratch.currents[cell] = clamps.levels[level, clamps.columns[cell]]
                         level += 1
                     currents = address_of(scratch.currents) if len(clamps.ticks) else 0
-                    fired = _advance_part(
-                        plan, scratch, chunk, plastic, member, part, tick, currents, n_spikes
-                    )
-                    if fired == NON_FINITE:
-                        if tick < outcome.failed_tick:
-                            outcome.failed_tick, outcome.failed_part, failed = tick, part, True
+                    has_input = _deliver(plan, scratch, chunk, plastic, member, part, tick)
+                    until = tick + 1
+                    if plan.parts[part].is_mostly_quiet and not has_input:
+                        until = min(stop, clamps.ticks[level]) if level < len(clamps.ticks) else stop
+                        until = _end_of_quiet(scratch, chunk, sampling, part, tick, until)
+                    sums = address_of(scratch.sums[member]) if has_input else 0
+                    log = address_of(scratch.log[member]) + 8 * n_spikes
+                    fired = _step_cells(plan, scratch, chunk, part, tick, until, sums, currents, log)
+                    if fired < 0:
+                        outcome.failure, failed = min(outcome.failure, -1 - fired), True
                         break
-                    n_spikes += fired
-                    _sample(sampling, part, chunk.start, tick)
+                    tick, n_spikes = until, n_spikes + fired
+                    _sample(sampling, part, chunk.start, tick - 1)
 
             message = n_spikes + CROWDED * feels_crowded(barrier, member)
             if not meet(barrier, member, NON_FINITE if failed else message):
@@ -226,7 +239,7 @@ def _schedule(scratch: Scratch, chunk: Chunk, part: int, entry: int, tick: int) 
 
 
 @inlined
-def _advance_part(
+def _deliver(
     plan: LoopPlan,
     scratch: Scratch,
     chunk: Chunk,
@@ -234,10 +247,8 @@ def _advance_part(
     member: int,
     index: int,
     tick: int,
-    currents: int,
-    n_logged: int,
-) -> int:
-    """Deliver what is due, and step the cells. Return the number of spikes, or NON_FINITE."""
+) -> bool:
+    """Add what is due to the member's sums, and return whether there was anything."""
     part, sums, due = plan.parts[index], address_of(scratch.sums[member]), scratch.due[member]
     entry = scratch.heads[index, tick - chunk.start]
     has_input = entry >= 0 or part.n_gathered > 0
@@ -263,18 +274,66 @@ def _advance_part(
         call_kernel(part.gather, (part.gathered, plan.basis, sums, part.places, part.n_gathered, counts))
     if plastic is not None:
         has_input |= take_arrivals(plastic, index, tick, sums)
+    return has_input
 
-    n_spikes, failed = 0, False
-    for span_index in range(part.first_span, part.stop_span):
-        span = plan.spans[span_index]
-        span_sums = sums + span.sums_offset if has_input else 0
-        tape = chunk.tape + (tick - chunk.start) * chunk.tape_bytes + span.tape_offset if chunk.tape else 0
-        log = address_of(scratch.log[member]) + 8 * (n_logged + n_spikes)
+
+@inlined
+def _end_of_quiet(
+    scratch: Scratch, chunk: Chunk, sampling: LoopSampling, part: int, tick: int, stop: int
+) -> int:
+    """Return the next tick that has an arrival, begins a window or follows a sample; at most `stop`."""
+    stop = min(stop, tick + WINDOW_TICKS - (tick - chunk.start) % WINDOW_TICKS)
+    for index in range(len(sampling.probes)):
+        if sampling.first_tap[index, part] < sampling.first_tap[index, part + 1]:
+            every_ticks = sampling.probes[index].every_ticks
+            stop = min(stop, tick + every_ticks - tick % every_ticks)
+    tick += 1
+    while tick < stop and scratch.heads[part, tick - chunk.start] < 0:
+        tick += 1
+    return tick
+
+
+@inlined
+def _step_cells(
+    plan: LoopPlan,
+    scratch: Scratch,
+    chunk: Chunk,
+    part: int,
+    start: int,
+    stop: int,
+    sums: int,
+    currents: int,
+    log: int,
+) -> int:
+    """Return the number of spikes, or -1 less the earliest failure. Only a single tick can have `sums`."""
+    n_spikes, failure = 0, NO_FAILURE
+    for index in range(plan.parts[part].first_span, plan.parts[part].stop_span):
+        span = plan.spans[index]
         state = chunk.state + span.state_offset
-        fired = call_kernel(span.kernel, (span.arguments, state, span_sums, currents, tape, tick, log))
-        failed |= fired == NON_FINITE
-        n_spikes += max(fired, 0)
-    return NON_FINITE if failed else n_spikes
+        if (start - chunk.start) % WINDOW_TICKS == 0:
+            scratch.is_safe[index] = span.guard and call_kernel(
+                span.guard, (state, span.n_blocks, span.least, span.most)
+            )
+        if span.quiet_kernel and scratch.is_safe[index] and not sums:
+            fired = call_kernel(
+                span.quiet_kernel, (span.arguments, state, currents, start, stop, log + 8 * n_spikes)
+            )
+            n_spikes, failure = n_spikes + max(fired, 0), min(failure, -1 - fired) if fired < 0 else failure
+            continue
+        kernel = span.lean_kernel if span.lean_kernel and scratch.is_safe[index] else span.kernel
+        span_sums = sums + span.sums_offset if sums else 0
+        for tick in range(start, stop):
+            tape = (
+                chunk.tape + (tick - chunk.start) * chunk.tape_bytes + span.tape_offset if chunk.tape else 0
+            )
+            fired = call_kernel(
+                kernel, (span.arguments, state, span_sums, currents, tape, tick, log + 8 * n_spikes)
+            )
+            if fired == NON_FINITE:
+                failure = min(failure, (tick << 32) + span.first_cell)
+                break
+            n_spikes += fired
+    return n_spikes if failure == NO_FAILURE else -1 - failure
 
 
 @inlined

@@ -55,7 +55,7 @@ class SortedWeights:
     def __init__(self, edges: SortedEdges, weights: np.ndarray) -> None:
         require_usable_weights(weights)
         self._edges, self.given, self._in_steps = edges, weights.copy(), weights.take(edges.origin)
-        exponents = scale_to_grids(edges.target, edges.type, self._in_steps, edges.basis, edges.n_target)
+        exponents, _ = scale_to_grids(edges.target, edges.type, self._in_steps, edges.basis, edges.n_target)
         # One for each element of a trial's result.
         self.steps = np.repeat(np.ldexp(1.0, exponents), edges.basis.shape[1])
         typed = [("type", np.int32)] if len(edges.basis) > 1 else []

@@ -40,10 +40,9 @@ class CpuGradientEngine:
 
     def set_weights(self, weights: np.ndarray) -> None:
         with Workers(self._plan.n_members) as workers:
-            self._compiled.synapses.set_weights(weights, workers)
+            self._compiled.set_weights(weights, workers)
             workers.map(lambda share: self._plan.edges.set_weights(weights, share), self._plan.edge_shares)
-        if self._compiled.plastic and self._plan.short_term:
-            self._compiled.plastic.set_weights(weights)
+        if self._plan.short_term:
             self._plan.short_term.set_weights(weights)
 
     def set_constants(self, group: CellGroup, constants: Mapping[str, np.ndarray]) -> None:
