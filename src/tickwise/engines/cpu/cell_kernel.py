@@ -16,6 +16,7 @@ from tickwise.engines.cpu.constants import CONSTANT_ARGUMENTS, ConstantsForm
 from tickwise.engines.cpu.finite_watch import FiniteWatch
 from tickwise.engines.cpu.layout import PlacedGroup, Stretch
 from tickwise.engines.cpu.parts import SumForm, padded_width
+from tickwise.engines.cpu.tape import as_taped
 from tickwise.engines.plan.tracing import CURRENT, SPIKE, of_kind
 from tickwise.numerics.dtypes import FLOAT64, at_least_float32, is_float
 from tickwise.runtime.machine_code import has_float16, kernel_by_key
@@ -96,7 +97,7 @@ def cell_kernel(
         def finish(lowering: Lowering) -> None:
             store(lowering, [name for name in of_kind(outputs, "state") if name not in early])
             tape = of_kind(outputs, "tape")
-            taped = lowering.emit(tape.values())
+            taped = list(map(as_taped, tape.values(), lowering.emit(tape.values())))
             with kernel.when(tapes != 0):
                 for name, value in zip(tape, taped, strict=True):
                     cells.store(partial(field_address, tapes, placed.tape_block, name), value)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tickwise.compiler.graph import Node, Program
 from tickwise.compiler.vector import VECTOR_BYTES
+from tickwise.engines.cpu.tape import tape_dtype
 from tickwise.engines.plan.tracing import of_kind
 from tickwise.network.network import Network
 from tickwise.network.population import CellGroup, Population
@@ -77,7 +78,7 @@ class PlacedGroup:
 
     @cached_property
     def tape_block(self) -> np.dtype:
-        return block_dtype(of_kind(self.program.outputs, "tape"), self.lanes)
+        return tape_dtype(of_kind(self.program.outputs, "tape"), self.lanes)
 
     def blocks(self, state: np.ndarray) -> np.ndarray:
         """View this group's part of a trial's state bytes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,13 +28,9 @@ class Trial:
     state: np.ndarray
     in_flight: np.ndarray
     history: np.ndarray
-    # The input populations named here have their events collected. A copy collects none.
+    # The input populations named here have their events collected.
     played: dict[str, list[np.ndarray]] = field(default_factory=dict)
     plastic: PlasticTrial | None = None
-
-    def copy(self) -> Trial:
-        """The other arrays are replaced as the trial advances, and never changed."""
-        return replace(self, state=_aligned_copy(self.state), played={})
 
 
 class Packing:

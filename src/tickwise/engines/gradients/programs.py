@@ -25,10 +25,15 @@ from tickwise.numerics import ops
 from tickwise.numerics.dtypes import BOOL, FLOAT32, FLOAT64, at_least_float32, is_float
 
 CREDIT, SHORT_TERM_CREDIT, ARRIVAL = ("credit", 0), ("seed", "short-term credit"), "arrival"
+_TALLY = "loss term "
 
 
 def tally_name(index: int) -> str:
-    return f"loss term {index}"
+    return f"{_TALLY}{index}"
+
+
+def is_tally(name: str) -> bool:
+    return name.startswith(_TALLY)
 
 
 def constant_sum_name(constant: str) -> str:
@@ -146,7 +151,15 @@ def split_at_tape(step: Program, adjoint: Program) -> StepPrograms:
     new_state = {node.index for node in step.outputs.values()}
     behind = ancestors(slopes.values(), stop_at=new_state)
     states = [n for n in behind if n.index in forward and (n.index in new_state or n.op == "input")]
-    taped = min(list(slopes.values()), states, key=len)
+
+    def least_of(state: Node) -> Node:
+        """Of a state that is only compared with a constant, as a refractory counter is, keep the answer."""
+        readers = [n for n in behind if n.index not in new_state and any(arg is state for arg in n.args)]
+        if state.index in slopes or len(readers) != 1 or readers[0].dtype != BOOL:
+            return state
+        return state if any(a is not state and a.index in forward for a in readers[0].args) else readers[0]
+
+    taped = min(list(slopes.values()), list(map(least_of, states)), key=len)
 
     def reader(name: str, node: Node) -> Callable[[Graph], Node]:
         if node.dtype == BOOL:

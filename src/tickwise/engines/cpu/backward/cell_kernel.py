@@ -11,8 +11,10 @@ from tickwise.compiler.vector import VECTOR_BYTES, Kernel, Vector, transposed
 from tickwise.engines.cpu.backward.edges import PAIR
 from tickwise.engines.cpu.constants import CONSTANT_ARGUMENTS, ConstantsForm
 from tickwise.engines.cpu.layout import PlacedGroup, block_dtype, offset_of
-from tickwise.engines.gradients.programs import ARRIVAL, CREDIT
+from tickwise.engines.cpu.tape import BITS
+from tickwise.engines.gradients.programs import ARRIVAL, CREDIT, is_tally
 from tickwise.engines.plan.tracing import CURRENT, of_kind
+from tickwise.numerics.dtypes import FLOAT32
 from tickwise.runtime.machine_code import has_float16
 
 _SIZES = ("first_cell", "n_cells", "tape_offset", "trial_bytes", "stream_bytes")
@@ -32,7 +34,13 @@ def adjoint_arguments(adjoint: Program) -> list[Any]:
 
 
 def carried_record(adjoint: Program, lanes: int) -> np.dtype:
-    return block_dtype(of_kind(adjoint.outputs, "carried"), lanes)
+    """A tally's cotangent never changes, so it is held as float32 where it is only read as that."""
+    carried = of_kind(adjoint.outputs, "carried")
+    for name in filter(is_tally, carried):
+        readers = [node for node in adjoint.nodes if any(arg is carried[name] for arg in node.args)]
+        if {(node.op, node.dtype) for node in readers} == {("cast", FLOAT32)}:
+            carried[name] = readers[0]
+    return block_dtype(carried, lanes)
 
 
 def adjoint_kernel(
@@ -65,7 +73,13 @@ def adjoint_kernel(
             def read(key: Any, held: np.dtype) -> Vector:
                 match key:
                     case "carried", name:
-                        return kernel.load(carried + offset_of(record, name), held, lanes)
+                        return kernel.load(carried + offset_of(record, name), record[name].base, lanes).to(
+                            held
+                        )
+                    case "tape", name if placed.tape_block[name].base == BITS:
+                        words = kernel.load(by_cell[name], np.uint32, lanes)
+                        is_set = words & (kernel.constant(1, np.uint32) << place.to(np.uint32)) != 0
+                        return kernel.where(is_set, kernel.constant(1, held), 0)
                     case "tape", name:
                         return kernel.load(by_cell[name] + place * (lanes * held.itemsize), held, lanes)
                     case "constant", name if name in shared:
@@ -100,17 +114,31 @@ def _transposed_tape(placed: PlacedGroup, tape: Vector, trial_bytes: Vector, lan
     kernel, places = tape.kernel, {}
     for name in placed.tape_block.names or ():
         held = placed.tape_block[name].base
+        if held == BITS:
+            places[name] = _words_by_trial(
+                placed, tape + offset_of(placed.tape_block, name), trial_bytes, lanes
+            )
+            continue
         places[name] = kernel.scratch(placed.lanes * lanes * held.itemsize)
         # Square tiles keep the shuffles in registers.
         tile = min(lanes, placed.lanes)
         with kernel.loop(0, lanes, tile) as first_trial:
             start = tape + offset_of(placed.tape_block, name) + first_trial * trial_bytes
             for trial in range(tile):
-                kernel.prefetch(start + trial * trial_bytes + max(placed.tape_block.itemsize, VECTOR_BYTES))
+                kernel.prefetch(start + trial * trial_bytes + placed.tape_block.itemsize + VECTOR_BYTES)
             rows = [kernel.load(start + trial * trial_bytes, held, placed.lanes) for trial in range(tile)]
             for cell, column in enumerate(transposed(rows)):
                 kernel.store(places[name] + (cell * lanes + first_trial) * held.itemsize, column)
     return places
+
+
+def _words_by_trial(placed: PlacedGroup, bits: Vector, trial_bytes: Vector, lanes: int) -> Vector:
+    """Copy the bits of each trial's block into a word of 32, and return where those lie."""
+    kernel, words = bits.kernel, bits.kernel.scratch(4 * lanes)
+    with kernel.loop(0, lanes) as trial:
+        of_block = kernel.load(bits + trial * trial_bytes, f"u{placed.lanes // 8}")
+        kernel.store(words + 4 * trial, of_block.to(np.uint32))
+    return words
 
 
 def _write_pairs(span: Mapping[Any, Vector], slot: Vector, by_basis: list[Vector], n_bases: int) -> None:

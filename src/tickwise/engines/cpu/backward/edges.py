@@ -24,17 +24,19 @@ ROW = np.dtype(
     ]
 )
 PAIR = np.dtype([("type", "i4"), ("place", "i4")])
-# Weight gradients are updated this many edges at a time. Unused edges stand around each thread's share, so
-# that its vectors do not reach into another's.
+# Weight gradients are updated this many edges at a time. Unused edges stand around each share of the rows,
+# so that its vectors do not reach into another's.
 EDGE_LANES = 8
 _GAP_EDGES = 2 * EDGE_LANES
-# Adjoints are fetched this many edges before they are needed.
-EDGES_AHEAD = 24
+# Adjoints are fetched so many edges before they are needed: early, if they are too many for the last cache.
+_EDGES_AHEAD, _EDGES_FAR_AHEAD, _CACHED_BYTES = 32, 96, 2**24
 # Rows either pass credit back, or only add to weight gradients.
 WITH_CREDIT, WEIGHTS_ONLY, N_KINDS = 0, 1, 2
 _EDGES_PER_ROW_OVERHEAD = 8
 # Rows go by delay within bands of sources, since neighbours with one delay tend to share their pairs.
 _SOURCES_PER_BAND = 512
+# A member's rows are cut into several shares where each is still worth a claim, so that others can help out.
+_EDGES_PER_SHARE, _MOST_SHARES_PER_MEMBER = 2**14, 64
 
 
 def load_record(address: Vector, record: np.dtype) -> dict[str, Vector]:
@@ -63,7 +65,7 @@ def _pair_twins(rows: np.ndarray, pairs: np.ndarray) -> None:
 
 
 class BackwardEdges:
-    """Rows are shared out by (phase, kind, member)."""
+    """Rows are ordered by (phase, kind, share). Each member has `shares_per_member` consecutive shares."""
 
     def __init__(
         self,
@@ -85,14 +87,20 @@ class BackwardEdges:
 
         edges = OrderedEdges(network, types, self._row_keys, layout.slots, layout.lanes, master_dtype)
         place_of_pair = self._list_pairs(edges.pair_slots, edges.pair_types)
-        share_of_row = self._list_rows(edges.row_keys, edges.row_lengths, n_members)
+        fitting = len(edges.origins) // (_EDGES_PER_SHARE * n_members * layout.n_stages)
+        self.shares_per_member = min(max(fitting, 1), _MOST_SHARES_PER_MEMBER) if n_members > 1 else 1
+        share_of_row = self._list_rows(edges.row_keys, edges.row_lengths, n_members * self.shares_per_member)
 
-        n_places = len(edges.origins) + _GAP_EDGES * len(self.first_row) + EDGES_AHEAD
+        n_places = len(edges.origins) + _GAP_EDGES * len(self.first_row) + _EDGES_FAR_AHEAD
         used = np.arange(len(edges.origins)) + _GAP_EDGES * np.repeat(share_of_row + 1, self.rows["n_edges"])
         self.pairs, self.origins = np.zeros(n_places, np.int32), np.full(n_places, -1, np.int32)
         self.pairs[used], self.origins[used] = place_of_pair[edges.pair_of_edge], edges.origins
         self.weights = np.zeros(n_places, edge_dtype)
         _pair_twins(self.rows, self.pairs)
+
+    def edges_ahead(self, lanes: int) -> int:
+        n_bytes = len(self.slot_pairs) * lanes * self.weights.itemsize
+        return _EDGES_AHEAD if n_bytes <= _CACHED_BYTES else _EDGES_FAR_AHEAD
 
     def set_weights(self, weights: np.ndarray, places: slice) -> None:
         if len(weights):
@@ -115,16 +123,16 @@ class BackwardEdges:
         self.first_pair = slots[by_slot].searchsorted(np.arange(self._layout.n_slots + 1))
         return places
 
-    def _list_rows(self, row_keys: np.ndarray, n_edges: np.ndarray, n_members: int) -> np.ndarray:
+    def _list_rows(self, row_keys: np.ndarray, n_edges: np.ndarray, n_shares: int) -> np.ndarray:
         rest, in_band = np.divmod(row_keys, _SOURCES_PER_BAND)
         rest, delay_ticks = np.divmod(rest, self.longest_delay + 1)
         kinds, bands = np.divmod(rest, self._n_bands)
-        shares = kinds * n_members
+        shares = kinds * n_shares
         for kind in np.unique(kinds):
-            shares[kinds == kind] += equal_shares(n_edges[kinds == kind] + _EDGES_PER_ROW_OVERHEAD, n_members)
+            shares[kinds == kind] += equal_shares(n_edges[kinds == kind] + _EDGES_PER_ROW_OVERHEAD, n_shares)
         self.rows = np.zeros(len(row_keys), ROW)
         self.rows["first_edge"] = np.cumsum(n_edges) - n_edges + _GAP_EDGES * (shares + 1)
         self.rows["n_edges"], self.rows["n_twins"] = n_edges, 1
         self.rows["delay_ticks"], self.rows["source"] = delay_ticks, bands * _SOURCES_PER_BAND + in_band
-        self.first_row = shares.searchsorted(np.arange(self._layout.n_stages * N_KINDS * n_members + 1))
+        self.first_row = shares.searchsorted(np.arange(self._layout.n_stages * N_KINDS * n_shares + 1))
         return shares

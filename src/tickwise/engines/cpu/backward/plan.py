@@ -1,12 +1,16 @@
 """What the backward pass keeps from one update to the next: edges, constants and kernels."""
 
 import itertools
+import weakref
+from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from tickwise.compiler.graph import Program
 from tickwise.engines.cpu.backward.cell_kernel import adjoint_kernel
+from tickwise.engines.cpu.backward.checkpoints import lines_to_keep
 from tickwise.engines.cpu.backward.edge_kernel import edge_kernel
 from tickwise.engines.cpu.backward.edges import BackwardEdges
 from tickwise.engines.cpu.backward.tile_kernels import history_kernel, tile_kernel
@@ -17,10 +21,12 @@ from tickwise.engines.cpu.parts import cut_into_parts, schedule
 from tickwise.engines.cpu.plan import CompiledNetwork
 from tickwise.engines.gradients.interface import Request
 from tickwise.engines.gradients.short_term.edges import ShortTermEdges
-from tickwise.runtime.machine_code import kernel_address, kernel_by_key
+from tickwise.runtime.machine_code import aligned_zeros, kernel_address, kernel_by_key
 
 # Two cache lines of float32 per edge use the memory best.
 MOST_LANES = 32
+# A tape up to this size is kept from one pass to the next.
+_MOST_SPARE_BYTES = 2**28
 
 
 def lane_count(batch_size: int) -> int:
@@ -53,9 +59,22 @@ class BackwardPlan:
         order, first_part = schedule(parts, n_members, self.layout.n_stages)
         self.spans = [span for index in order for span in parts[index].spans]
         self.first_span = np.cumsum([0, *(len(parts[index].spans) for index in order)])[first_part]
+        self.checkpoint_lines, self._spare_tapes = lines_to_keep(self.layout), deque[np.ndarray](maxlen=1)
         self.constants: dict[PlacedGroup, Constants] = {}
         for placed in self.layout.groups:
             self.set_constants(placed, placed.group.dynamics.rounded_constants(placed.dtype))
+
+    def lend_tape(self, n_bytes: int, borrower: object) -> np.ndarray:
+        """The memory comes back when the borrower is gone. Fresh pages cost about as much as filling them."""
+        if n_bytes > _MOST_SPARE_BYTES:
+            return aligned_zeros(n_bytes, np.uint8)
+        tape = None
+        with suppress(IndexError):
+            tape = self._spare_tapes.pop()
+        if tape is None or len(tape) < n_bytes:
+            tape = aligned_zeros(n_bytes, np.uint8)
+        weakref.finalize(borrower, self._spare_tapes.append, tape)
+        return tape
 
     def set_constants(self, placed: PlacedGroup, values: Mapping[str, np.ndarray]) -> None:
         self.constants[placed] = Constants(placed, self.adjoints[placed], values, uniform_names(values))
@@ -69,7 +88,8 @@ class BackwardPlan:
 
     def edge_kernels(self, lanes: int) -> np.ndarray:
         """Return a kernel for each kind of row."""
-        return np.array([kernel_address(edge_kernel(lanes, self.dtype, credit)) for credit in (True, False)])
+        kinds = ((True, self.edges.edges_ahead(lanes)), (False, 0))
+        return np.array([kernel_address(edge_kernel(lanes, self.dtype, *kind)) for kind in kinds])
 
     def tile_kernels(self, lanes: int) -> tuple[int, int]:
         if not len(self.tiles.rows):

@@ -28,20 +28,22 @@ from tickwise.engines.gradients.short_term.sweep import ShortTermSweep
 from tickwise.engines.plan.tracing import CURRENT, of_kind
 from tickwise.network.result import StateGradient
 from tickwise.numerics import binned
-from tickwise.runtime.machine_code import aligned_zeros
+from tickwise.runtime.machine_code import aligned_empty, aligned_zeros, kernel_address
 from tickwise.runtime.threads import Workers, new_barrier
 
 _POOLED = ("seed", POOLED_SPIKES)
 
 
 class SharedMemory:
-    """What all sweeps of one pass use in turn: the sums of the weight gradients, and the pairs' adjoints."""
+    """What all sweeps of a pass use in turn: the weight gradients' sums, the pairs' adjoints and counts."""
 
-    def __init__(self, plan: BackwardPlan, lanes: int) -> None:
+    def __init__(self, plan: BackwardPlan, lanes: int, n_ticks: int) -> None:
         self._plan, self.lanes, n_edges = plan, lanes, len(plan.edges.origins)
         self.levels = np.zeros(n_edges, np.uint8)
         self.limbs = aligned_zeros((binned.binned_limb_count(plan.dtype), n_edges), np.int64)
         self.adjoints = aligned_zeros((len(plan.edges.slot_pairs) + EDGE_LANES, lanes), plan.dtype)
+        longest = plan.edges.longest_delay + min(PIECE_TICKS, n_ticks)
+        self.counts = aligned_empty((longest, plan.layout.n_sources, lanes), np.uint8)
         tiles, n_rows = plan.tiles, len(plan.tiles.rows)
         self._tile_arrays = {
             "rows": tiles.rows,
@@ -130,6 +132,9 @@ class Sweep:
             plan.edge_kernels(lanes),
             self._arguments[0].ctypes.data,
             edges.rows.ctypes.data + ROW.itemsize * edges.first_row,
+            edges.shares_per_member,
+            new_barrier(plan.n_members)[:-1],
+            kernel_address(tick_loop.claim_kernel()),
             _as_words(self._credit),
             _as_words(self._input_credit),
             *plan.tile_kernels(lanes),
@@ -147,7 +152,9 @@ class Sweep:
                 cotangent = (
                     0 if seed is None else seed[self.trials.start : self.trials.stop, placed.group.rows].T
                 )
-                carried[tally_name(index)][:, : len(self.trials)] = cotangent
+                # One beyond float32 becomes infinite, and is reported as an overflow.
+                with np.errstate(all="ignore"):
+                    carried[tally_name(index)][:, : len(self.trials)] = cotangent
 
     def seed_state(self, seed: StateGradient) -> None:
         trials, n_ticks = slice(self.trials.start, self.trials.stop), len(self._input_credit)

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from tickwise.compiler.vector import VECTOR_BYTES
-from tickwise.engines.cpu.backward import tick_loop
+from tickwise.engines.cpu.backward.checkpoints import Checkpoints
 from tickwise.engines.cpu.backward.plan import BackwardPlan, lane_count
 from tickwise.engines.cpu.backward.sweep import SharedMemory, Sweep
 from tickwise.engines.cpu.backward.tile_kernels import PIECE_TICKS
+from tickwise.engines.cpu.backward.trained_spikes import TrainedSpikes
 from tickwise.engines.cpu.plan import CompiledNetwork
 from tickwise.engines.cpu.runner import TrialRunner
 from tickwise.engines.cpu.trial import Trial
@@ -21,7 +22,6 @@ from tickwise.engines.plan.interface import Task
 from tickwise.engines.plan.states import joined_trials
 from tickwise.engines.plan.weights import edge_ranges
 from tickwise.network.result import Spikes, StateGradient
-from tickwise.runtime.machine_code import aligned_zeros
 from tickwise.runtime.resources import require_memory
 from tickwise.runtime.threads import Workers
 
@@ -29,7 +29,7 @@ _RECOMPUTE = "recompute at intervals near 2.5 times the square root of the ticks
 
 
 class TapedRun:
-    """The pass is cut into segments. Each starts with a checkpoint, and one at a time has its tape."""
+    """The pass is cut into segments. One at a time has its tape, and the others have checkpoints."""
 
     def __init__(
         self, compiled: CompiledNetwork, plan: BackwardPlan, task: Task, n_threads: int, taped: bool
@@ -39,24 +39,24 @@ class TapedRun:
         # Checkpoints would copy the state of every plastic edge, which is more than the tape that they save.
         self._segments = plan.request.segments(task, layout.network.n_cells, taped and not plan.short_term)
         every = len(self._segments[0])
-        self._first_tick = ticks.start - plan.edges.longest_delay
         self._windows = plan.request.windows(ticks)
         self._window_ends = {end for window in self._windows for end in (window.start, window.stop)}
         populations = layout.network.populations
         self.tallies = [np.zeros((batch_size, populations[t.population].size)) for t in plan.request.tallies]
-        self._checkpoints: list[list[Trial]] = [[] for _ in task.trials]
-        self._events: list[list[np.ndarray]] = [[] for _ in task.trials]
+        self._checkpoints = Checkpoints(layout, plan.checkpoint_lines, batch_size)
+        self._spikes = TrainedSpikes(plan.is_trained, self._with_earlier(ticks), batch_size)
         self._lanes, self._taped_segment = lane_count(batch_size), self._segments[-1] if taped else None
         if taped:
             n_lanes = -(-batch_size // self._lanes) * self._lanes
             # An odd number of cache lines to a trial spreads the trials over the cache's sets.
             trial_bytes = every * layout.tape_bytes | VECTOR_BYTES
+            checkpoint_bytes = (len(self._segments) - 1) * len(plan.checkpoint_lines) * VECTOR_BYTES
             require_memory(
-                n_lanes * trial_bytes + batch_size * len(self._segments) * layout.state_bytes,
+                n_lanes * trial_bytes + batch_size * (checkpoint_bytes + layout.state_bytes),
                 f"the backward pass over {batch_size:,} trials of {len(ticks):,} ticks",
                 f"use a smaller batch, or {'shorter trials' if plan.short_term else _RECOMPUTE}",
             )
-            memory = aligned_zeros((n_lanes, trial_bytes), np.uint8)
+            memory = plan.lend_tape(n_lanes * trial_bytes, self)
             shape, strides = (n_lanes, every, layout.tape_bytes), (trial_bytes, layout.tape_bytes, 1)
             self._tape = np.lib.stride_tricks.as_strided(memory, shape, strides)
 
@@ -65,9 +65,10 @@ class TapedRun:
         spikes = []
         if self._taped_segment:
             trial.played = {name: [] for name in self._plan.edges.trained_sources}
+            earlier = self._compiled.packing.spikes_in_flight(trial)
         for segment in self._segments:
-            if self._taped_segment:
-                self._checkpoints[trial.index].append(trial.copy())
+            if self._taped_segment not in (None, segment):
+                self._checkpoints.keep(trial)
             tape = self._tape[trial.index] if segment == self._taped_segment else None
             for piece in self._pieces(segment, len(segment)):
                 self._visit_tallies(trial, piece.start)
@@ -79,7 +80,7 @@ class TapedRun:
         self._visit_tallies(trial, trial.tick)
         events = np.concatenate(spikes)
         if self._taped_segment:
-            self._keep_trained_events(trial.index, [events, *itertools.chain(*trial.played.values())])
+            self._spikes.keep(trial.index, earlier, [events, *itertools.chain(*trial.played.values())])
         return events
 
     def backward(
@@ -90,7 +91,7 @@ class TapedRun:
         by_state: StateGradient | None,
     ) -> Gradients:
         plan, task, request = self._plan, self._task, self._plan.request
-        shared, batch = SharedMemory(plan, self._lanes), range(len(task.trials))
+        shared, batch = SharedMemory(plan, self._lanes, len(task.ticks)), range(len(task.trials))
         sweeps = [
             Sweep(plan, shared, batch[start : start + self._lanes], self._tape, len(task.ticks), by_signal)
             for start in batch[:: self._lanes]
@@ -114,10 +115,11 @@ class TapedRun:
                         if window and piece.stop in (window.start, window.stop):
                             sweep.seed_tally(tally, by_tally[tally] if piece.stop == window.stop else None)
                     elapsed = range(piece.start - task.ticks.start, piece.stop - task.ticks.start)
+                    counts = self._spikes.lay_out(
+                        sweep.trials, self._with_earlier(piece), shared.counts, team
+                    )
                     with sweep.through_short_term(piece, elapsed):
-                        sweep.go_back(
-                            elapsed, piece.start - segment.start, self._counts(sweep.trials, piece), team
-                        )
+                        sweep.go_back(elapsed, piece.start - segment.start, counts, team)
             totals = np.zeros(0) if request.unrounded else shared.weight_gradients(team)
         ranges = edge_ranges(plan.layout.network)
         sums = EdgeSums(shared.levels, shared.limbs, plan.edges.origins, plan.layout.network.n_edges)
@@ -161,26 +163,18 @@ class TapedRun:
                         sums = placed.blocks(trial.state)[tally_name(index)].ravel()[: placed.size]
                         self.tallies[index][trial.index, placed.group.rows] = sums
 
-    def _keep_trained_events(self, index: int, events: list[np.ndarray]) -> None:
-        """Keep the spikes that add to weight gradients, sorted by tick."""
-        earlier = self._compiled.packing.spikes_in_flight(self._checkpoints[index][0])
-        joined = np.concatenate([earlier[earlier[:, 0] >= self._first_tick], *events])
-        ends, kept = np.zeros(self._task.ticks.stop - self._first_tick + 2, np.int64), np.empty_like(joined)
-        tick_loop.sort_by_tick(joined, self._plan.is_trained, self._first_tick, ends, kept)
-        self._events[index] = [ends, kept[: ends[-1]].copy()]
+    def _with_earlier(self, ticks: range) -> range:
+        """Add the ticks before, whose spikes arrive in these."""
+        return range(ticks.start - self._plan.edges.longest_delay, ticks.stop)
 
     def _recompute(self, runner: TrialRunner, index: int) -> None:
-        self._taped_segment, stop = None, self._segments[index].stop
-        starts = [checkpoints[index] for checkpoints in self._checkpoints]
-        runner.for_each(lambda start: runner.advance(start.copy(), stop, self._tape[start.index]), starts)
-        self._taped_segment = self._segments[index]
+        self._taped_segment, segment = None, self._segments[index]
 
-    def _counts(self, trials: range, piece: range) -> np.ndarray:
-        """Return [tick, source, lane] for a piece, and for the ticks before it whose spikes arrive in it."""
-        first_tick = piece.start - self._plan.edges.longest_delay
-        counts = np.zeros((piece.stop - first_tick, self._compiled.layout.n_sources, self._lanes), np.uint8)
-        for lane, index in enumerate(trials):
-            ends, events = self._events[index]
-            start, stop = ends[first_tick - self._first_tick], ends[piece.stop - self._first_tick]
-            tick_loop.mark_counts(events[start:stop], first_tick, lane, counts)
-        return counts
+        def tape(trial_index: int) -> None:
+            trial = self._checkpoints.latest(trial_index, index)
+            if trial.tick < segment.start:
+                runner.advance(trial, segment.start)
+            runner.advance(trial, segment.stop, self._tape[trial_index])
+
+        runner.for_each(tape, range(len(self._task.trials)))
+        self._taped_segment = segment

@@ -55,9 +55,8 @@ class GradientTiles:
             chosen[:], self.rows, self.blocks, tiles = False, self.rows[:0], self.blocks[:0], tiles[:0]
         edges.rows["is_tiled"] = chosen
 
-        members = (np.repeat(np.arange(len(edges.first_row) - 1), np.diff(edges.first_row)) % n_members)[
-            chosen
-        ]
+        shares = np.repeat(np.arange(len(edges.first_row) - 1), np.diff(edges.first_row))[chosen]
+        members = shares // edges.shares_per_member % n_members
         order = np.argsort(members, kind="stable")
         self.rows, tiles["row"] = self.rows[order], np.argsort(order)[tiles["row"]]
         self.first_row = members[order].searchsorted(np.arange(n_members + 1))
