@@ -16,6 +16,9 @@ _ROWS_AHEAD, _ALIKE_ROWS = 2, 4
 _LINES_AHEAD = 4
 # Scattering waits for its edges. It fetches a row's first lines early, and the rest along an earlier row.
 _HEAD_LINES, _HEAD_ROWS_AHEAD, _REST_ROWS_AHEAD = 3, 8, 3
+# Edges with a synapse type are bound by the number of instructions, so their loop takes several at a time.
+# Their rows are long and uneven, and an earlier row is often too short to fetch all of one.
+_UNROLLED_EDGES, _TYPED_HEAD_LINES, _TYPED_LINES_AHEAD = 4, 8, 12
 # So many entries must be readable behind the last that is due.
 SPARE_ROWS = max(_ROWS_AHEAD, _ALIKE_ROWS, _HEAD_ROWS_AHEAD)
 
@@ -31,6 +34,9 @@ class _Terms:
         kernel = edge.kernel
 
         def field(name: str) -> Vector:
+            if name != "weight" and "type" in (self._edge.names or ()):
+                # Loads are scarcer than shifts, so the slot and the type come in one word.
+                return (kernel.load(edge, np.uint32) >> 8 * offset_of(self._edge, name)) & 0xFFFF
             return kernel.load(edge + offset_of(self._edge, name), self._edge[name])
 
         term = field("weight").to(FLOAT64).spread(self._width)
@@ -48,13 +54,14 @@ def scatter_kernel(edge: np.dtype, n_bases: int, form: SumForm) -> str:
     """Return a kernel of (edges, basis, sums, due rows, their number), which walks each row that is due."""
     terms, kernel = _Terms(edge, n_bases, form), Kernel(5)
     edges, basis, sums, due, n_due = kernel.arguments
-    row_bytes = 8 * DUE_WORDS
+    row_bytes, is_typed = 8 * DUE_WORDS, "type" in (edge.names or ())
+    head_lines = _TYPED_HEAD_LINES if is_typed else _HEAD_LINES
 
     def first_edge(row: Vector) -> Vector:
         return edges + edge.itemsize * kernel.load(row, np.int64)
 
     def fetch_head(row: Vector) -> None:
-        for line in range(_HEAD_LINES):
+        for line in range(head_lines):
             kernel.prefetch(first_edge(row) + line * VECTOR_BYTES)
 
     for index in range(_HEAD_ROWS_AHEAD):
@@ -63,8 +70,17 @@ def scatter_kernel(edge: np.dtype, n_bases: int, form: SumForm) -> str:
         fetch_head(row + _HEAD_ROWS_AHEAD * row_bytes)
         start, stop = first_edge(row), edges + edge.itemsize * kernel.load(row + 8, np.int64)
         count = kernel.load(row + 16, np.int64).to(FLOAT64)
-        ahead = first_edge(row + _REST_ROWS_AHEAD * row_bytes) + _HEAD_LINES * VECTOR_BYTES - start
-        with kernel.loop(start, stop, edge.itemsize) as edge_address:
+        ahead = first_edge(row + _REST_ROWS_AHEAD * row_bytes) + head_lines * VECTOR_BYTES - start
+        rest = start
+        if is_typed:
+            n_edges = kernel.load(row + 8, np.int64) - kernel.load(row, np.int64)
+            rest = start + edge.itemsize * (n_edges & -_UNROLLED_EDGES)
+            with kernel.loop(start, rest, _UNROLLED_EDGES * edge.itemsize) as first:
+                kernel.prefetch(first + ahead)
+                kernel.prefetch(first + _TYPED_LINES_AHEAD * VECTOR_BYTES)
+                for index in range(_UNROLLED_EDGES):
+                    terms.add(first + index * edge.itemsize, count, basis, sums)
+        with kernel.loop(rest, stop, edge.itemsize) as edge_address:
             kernel.prefetch(edge_address + ahead)
             terms.add(edge_address, count, basis, sums)
     return kernel.finish()
