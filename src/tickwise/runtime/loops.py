@@ -132,6 +132,11 @@ def address_of(kernel: Kernel, array: arrays.Array) -> Vector:
 
 
 @Intrinsic
+def prefetch(kernel: Kernel, address: Vector) -> None:
+    kernel.prefetch(address)
+
+
+@Intrinsic
 def load_acquire(kernel: Kernel, address: Vector) -> Vector:
     return address.like(kernel.builder.load_atomic(_word_at(address), "acquire", 8))
 

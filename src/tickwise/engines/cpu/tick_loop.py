@@ -12,10 +12,11 @@ import numpy as np
 
 from tickwise.compiler.steady import WINDOW_TICKS
 from tickwise.engines.cpu.cell_kernel import NON_FINITE
+from tickwise.engines.cpu.edge_sorting import ROW
 from tickwise.engines.cpu.exchange import CROWDED, Exchange, trade
 from tickwise.engines.cpu.plastic.loops import Plastic, advance_bundles, list_spikes, take_arrivals
 from tickwise.engines.cpu.quiet_kernel import NO_FAILURE
-from tickwise.runtime.loops import address_of, call_kernel, inlined, loop
+from tickwise.runtime.loops import address_of, call_kernel, inlined, loop, prefetch
 from tickwise.runtime.threads import feels_crowded, meet, message_from
 
 
@@ -40,6 +41,7 @@ PENDING = np.dtype([(name, np.int32) for name in ("row", "stop_row", "count", "n
 # A failure is `tick << 32 | cell`: the first cell from there on that is not finite became so in that tick.
 OUTCOME = _words("reached_tick n_spikes n_received failure")
 MOST_DUE_ROWS = 512
+_ROW_BYTES = ROW.itemsize
 
 
 class LoopPlan(NamedTuple):
@@ -254,20 +256,22 @@ def _deliver(
     has_input = entry >= 0 or part.n_gathered > 0
     while entry >= 0:
         n_due = 0
+        # A large network's rows are far from the core, so a first walk only asks for them.
         while entry >= 0 and n_due < MOST_DUE_ROWS:
             pending = scratch.pending[index, entry]
-            row, following = plan.rows[pending.row], pending.next
-            due[n_due, 0], due[n_due, 1], due[n_due, 2] = (
-                row.first_edge,
-                row.first_edge + row.n_edges,
-                pending.count,
-            )
-            n_due += 1
+            prefetch(address_of(plan.rows) + _ROW_BYTES * np.int64(pending.row))
+            prefetch(address_of(plan.rows) + _ROW_BYTES * (np.int64(pending.row) + 1))
+            due[n_due, 0], n_due, entry = entry, n_due + 1, pending.next
+        for place in range(n_due):
+            taken = due[place, 0]
+            pending = scratch.pending[index, taken]
+            row = plan.rows[pending.row]
+            due[place, 0], due[place, 1] = row.first_edge, row.first_edge + row.n_edges
+            due[place, 2] = pending.count
             pending.row += 1
             if pending.row < pending.stop_row:
                 wait = np.int64(plan.rows[pending.row].key) - np.int64(row.key)
-                _schedule(scratch, chunk, index, entry, tick + wait)
-            entry = following
+                _schedule(scratch, chunk, index, taken, tick + wait)
         call_kernel(part.scatter, (part.scattered, part.table, sums, address_of(due), n_due))
     if part.n_gathered:
         counts = chunk.counts + (tick - chunk.start) * chunk.n_columns
