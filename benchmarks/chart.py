@@ -16,18 +16,16 @@ def first_table(page: Path) -> list[dict[str, str]]:
 
 def main() -> None:
     rows = first_table(DOCS / "performance.md")[::-1]
-    ratios, aims = ([float(row[column].rstrip("×")) for row in rows] for column in ("Speed-up", "Aim"))
+    ratios = [float(row["Speed-up"].rstrip("×")) for row in rows]
     figure = Figure(figsize=(9, 1 + 0.42 * len(rows)), layout="constrained")
     axes = figure.subplots()
     axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], 0.6, left=1, color="#3b75af")
-    axes.plot(aims, range(len(rows)), "|", color="#d1622b", markersize=18, markeredgewidth=2, label="Aim")
-    for place, (row, ratio, aim) in enumerate(zip(rows, ratios, aims, strict=True)):
-        axes.text(1.08 * max(ratio, aim), place, f"{row['Speed-up']} {row['Peer']}", va="center", size=9)
+    for place, (row, ratio) in enumerate(zip(rows, ratios, strict=True)):
+        axes.text(1.08 * ratio, place, f"{row['Speed-up']} {row['Peer']}", va="center", size=9)
     axes.set_yticks(range(len(rows)), [row["Work"].replace("`", "") for row in rows], size=9)
     axes.set(xscale="log", xlim=(1, 12 * max(ratios)), xlabel="The peer's time over Tickwise's")
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right", frameon=False)
     figure.savefig(DOCS / "figures" / "speed.png", dpi=110)
 
 

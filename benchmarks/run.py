@@ -36,7 +36,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=positive, default=thread_count(None), help="peers try 1 and this (default: all)")
     add("--skip-peers", action="store_true", help="time Tickwise alone")
     add("--skip-one-thread", action="store_true", help="do not try the peers on one thread")
-    add("--beside", metavar="COMMIT", help="also time that commit, in turn with this tree")
+    add(
+        "--beside",
+        metavar="COMMIT",
+        help="also time that commit, in turn with this tree; it needs its dependencies",
+    )
     add("--quick", action="store_true", help="run a tenth of each duration, to check the set-up")
     add(
         "--peers",
