@@ -135,7 +135,7 @@ class PlannedNetwork:
     def _planned(self, task: Task) -> _Loaded:
         if self.request is None:
             return _Loaded(_ENGINES[self.setup.engine](self.setup, task))
-        # These load pandas, for which a run without gradients should not wait.
+        # A run without gradients should not wait for these.
         from tickwise.engines.cpu.backward.engine import CpuGradientEngine
         from tickwise.engines.cuda.backward.engine import CudaGradientEngine
         from tickwise.engines.reference.gradients import ReferenceGradientEngine

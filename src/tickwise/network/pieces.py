@@ -12,6 +12,11 @@ Piece = Callable[[], Any]
 Share = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
+def pieces_at_once(n_edges: int) -> int:
+    """A piece takes megabytes while it is worked on. This keeps them a small share of a large plan."""
+    return max(8, n_edges // (64 * PIECE_EDGES))
+
+
 class PieceReader:
     """The `read` of a projection."""
 

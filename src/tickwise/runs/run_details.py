@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,15 +94,19 @@ def write_details(
     for name, variables in synapses.edges.items() if synapses else ():
         after |= {name: variables[WEIGHT][0]} if WEIGHT in variables else {}
     sources = [network.projections[name].source for name in after]
-    classes = {p.name: node_classes(job.nodes[p.name]) for p in [*network.cell_populations, *sources]}
+    classes, attributes = {}, list[StoredAttribute]()
+    for population in dict.fromkeys([*network.cell_populations, *sources]):
+        nodes = job.nodes[population.name]
+        with ExitStack() as opened:
+            # Each column would open the file for itself, and says itself what a fault means.
+            with suppress(InputError):
+                opened.enter_context(nodes.open())
+            classes[population.name] = node_classes(nodes)
+            attributes += () if population.is_input else _attributes(population, nodes)
     with create_hdf5(path) as file:
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, n_edges=network.n_edges)
         _store(file, "classes", [vars(classes[name]) | {"population": name} for name in classes])
-        _store(
-            file,
-            "attributes",
-            [vars(kept) for p in network.cell_populations for kept in _attributes(p, job.nodes[p.name])],
-        )
+        _store(file, "attributes", list(map(vars, attributes)))
         if trained or after:
             changes = [_weight_change(job, name, weights, classes) for name, weights in after.items()]
             _store(file, "weights", list(map(vars, changes)))

@@ -29,6 +29,8 @@ from tickwise.runs.stage import OutputStage
 from tickwise.runtime.files import file_version
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.ranks import world
+from tickwise.runtime.resources import thread_count
+from tickwise.runtime.threads import Workers
 
 if TYPE_CHECKING:
     from tickwise.runs.loaded_config import LoadedConfig
@@ -93,7 +95,10 @@ class Runner:
         """Return what must be the same for a simulation to go on from a checkpoint."""
         job = self.job
         paths = filter(Path.is_file, job.input_files - job.config_files if world().is_root else ())
-        digests = sorted(_file_digest(path, job.input_versions.get(path)) for path in paths)
+        with Workers(thread_count(self.options["threads"])) as workers:
+            digests = sorted(
+                workers.map(lambda path: _file_digest(path, job.input_versions.get(path)), paths)
+            )
         return {
             "config": job.settings,
             "network": f"{job.network.n_cells} cells, {job.network.n_edges} edges",

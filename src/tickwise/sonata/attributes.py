@@ -109,6 +109,10 @@ class Rows:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    @cached_property
+    def where(self) -> str:
+        return hdf5.where(self.population)
+
     def integers(self, name: str) -> np.ndarray:
         return hdf5.column(self.population, name, "integers", self.size)[self.start : self.stop]
 
@@ -117,7 +121,7 @@ class Rows:
         if not self.types.is_given:
             return np.zeros(len(self), np.int32)
         name = f"{self.types.kind}_type_id"
-        return self.types.index.rows(self.integers(name), f"{hdf5.where(self.population)}/{name}")
+        return self.types.index.rows(self.integers(name), f"{self.where}/{name}")
 
     def has(self, name: str) -> bool:
         """Whether any group has the column."""

@@ -114,7 +114,9 @@ def _read_edges(listing: Entry, nodes: dict[str, Nodes]) -> dict[str, EdgeFile]:
                     raise InputError(f"{entry} lists {name!r} of {files.edges_file} again; remove one")
                 names = [name, *(f"{name}_{number}" for number in range(2, len(edges) + 2))]
                 types = TypeTable(files.edge_types_file, "edge", population)
-                edges[next(free for free in names if free not in edges)] = EdgeFile(population, types, nodes)
+                edges[next(free for free in names if free not in edges)] = EdgeFile(
+                    hdf5.RememberingGroup(population), types, nodes
+                )
     return edges
 
 

@@ -116,14 +116,16 @@ class EdgeFile:
     def stretches(self, n_rows: int) -> Iterator[Rows]:
         with hdf5.open_hdf5(self.path) as file:
             for start in range(0, self.size, n_rows):
-                yield Rows(
-                    file["edges"][self.name], self.types, self.size, start, min(start + n_rows, self.size)
-                )
+                yield self._rows(file, start, n_rows)
+
+    def _rows(self, file: h5py.File, start: int, n_rows: int) -> Rows:
+        population = hdf5.RememberingGroup(file["edges"][self.name])
+        return Rows(population, self.types, self.size, start, min(start + n_rows, self.size))
 
     def end_rows(self, rows: Rows, end: str) -> np.ndarray:
         """Return the rows of the nodes at the edges' `source` or `target`."""
         name, nodes = f"{end}_node_id", self.source if end == "source" else self.target
-        return nodes.index.rows(rows.integers(name), f"{hdf5.where(rows.population)}/{name}")
+        return nodes.index.rows(rows.integers(name), f"{rows.where}/{name}")
 
     def read(
         self, convert: Callable[[EdgeChunk], Converted], onto: np.ndarray | None = None
@@ -141,9 +143,7 @@ class EdgeFile:
 
     def read_stretch(self, convert: Callable[[EdgeChunk], Converted], start: int, n_rows: int) -> Converted:
         with hdf5.open_hdf5(self.path) as file:
-            rows = Rows(
-                file["edges"][self.name], self.types, self.size, start, min(start + n_rows, self.size)
-            )
+            rows = self._rows(file, start, n_rows)
             target = self.end_rows(rows, "target")
             return convert(EdgeChunk(rows, self.end_rows(rows, "source"), target))
 

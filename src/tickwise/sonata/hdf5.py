@@ -34,6 +34,26 @@ def reading(path: Path) -> Iterator[None]:
         ) from None
 
 
+class RememberingGroup(h5py.Group):
+    """A group that is only read. h5py takes longer to find a member than to read a short one."""
+
+    def __init__(self, group: h5py.Group) -> None:
+        super().__init__(group.id)
+        self._members: dict[Any, Any] = {}
+        self._has: dict[Any, bool] = {}
+
+    def __contains__(self, name: Any) -> bool:
+        if name not in self._has:
+            self._has[name] = super().__contains__(name)
+        return self._has[name]
+
+    def __getitem__(self, name: Any) -> Any:
+        if name not in self._members:
+            member = super().__getitem__(name)
+            self._members[name] = RememberingGroup(member) if isinstance(member, h5py.Group) else member
+        return self._members[name]
+
+
 def where(node: Any) -> str:
     return f"{node.file.filename}: {node.name}"
 
@@ -59,14 +79,13 @@ def column(group: h5py.Group, name: str, holds: str, length: int | None = None) 
     dataset = group[name] if name in group else None  # noqa: SIM401 (`get` would hide damage)
     if not isinstance(dataset, h5py.Dataset):
         raise InputError(f"{where(group)} has no dataset {name!r}; SONATA requires it")
-    fits = dataset.dtype.kind in "iuf" or (
-        holds == "numbers or text" and (dataset.dtype == bool or holds_text(dataset))
-    )
-    if dataset.ndim != 1 or (dataset.size and not fits):
+    kind = dataset.dtype.kind
+    fits = kind in "iuf" or (holds == "numbers or text" and (kind == "b" or holds_text(dataset)))
+    if dataset.ndim != 1 or (not fits and dataset.size):
         raise InputError(f"{where(dataset)} is {dataset.dtype}{dataset.shape}; it must be a list of {holds}")
     if length not in (None, len(dataset)):
         raise InputError(f"{where(dataset)} has {len(dataset):,} entries; it must have {length:,}")
-    return _WholeNumbers(dataset.id) if holds == "integers" and dataset.dtype.kind == "f" else dataset
+    return _WholeNumbers(dataset.id) if holds == "integers" and kind == "f" else dataset
 
 
 def holds_text(dataset: h5py.Dataset) -> bool:

@@ -1,10 +1,12 @@
 """Node populations: their ids, and their attributes on request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import h5py
@@ -26,6 +28,7 @@ _IS_VIRTUAL = {
     "point_process": False,
     "point_soma": False,
 }
+_OPEN_ROWS: ContextVar[Mapping["Nodes", Rows]] = ContextVar("open_rows", default=MappingProxyType({}))
 
 
 class Nodes:
@@ -136,11 +139,21 @@ class Nodes:
 
     @contextmanager
     def open(self) -> Iterator[Rows]:
+        """Blocks inside this one share its file, on this thread."""
+        if (rows := _OPEN_ROWS.get().get(self)) is not None:
+            with hdf5.reading(self.path):
+                yield rows
+            return
         with hdf5.open_hdf5(self.path) as file:
-            population = file["nodes"][self.name]
+            population = hdf5.RememberingGroup(file["nodes"][self.name])
             counted = "node_type_id" if self.types.is_given or "node_id" not in population else "node_id"
             size = len(hdf5.column(population, counted, "integers"))
-            yield Rows(population, self.types, size, 0, size)
+            rows = Rows(population, self.types, size, 0, size)
+            token = _OPEN_ROWS.set({**_OPEN_ROWS.get(), self: rows})
+            try:
+                yield rows
+            finally:
+                _OPEN_ROWS.reset(token)
 
 
 def _in_table(text: str) -> bool | int | float | None:

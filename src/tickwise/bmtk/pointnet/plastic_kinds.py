@@ -47,10 +47,11 @@ def file_key(parameter: str) -> str:
 
 
 def _factorized(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # A static network should not wait for pandas to load.
-    import pandas as pd
-
-    return pd.factorize(keys, sort=True)
+    """Return each key's place among the distinct ones, and those. Where they are small, a table is faster."""
+    if keys.max(initial=0) > len(keys):
+        return np.unique(keys, return_inverse=True)[::-1]
+    is_used = np.bincount(keys) > 0
+    return (np.cumsum(is_used) - 1)[keys], np.flatnonzero(is_used)
 
 
 class PlasticKinds:

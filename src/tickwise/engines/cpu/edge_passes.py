@@ -13,14 +13,12 @@ import numpy as np
 
 from tickwise.engines.cpu.layout import Layout
 from tickwise.errors import InputError
-from tickwise.network.pieces import PIECE_EDGES, Piece
+from tickwise.network.pieces import PIECE_EDGES, Piece, pieces_at_once
 from tickwise.network.projection import CheckedEdges, Projection
 from tickwise.runtime.loops import inlined, loop
 from tickwise.runtime.resources import keep_freed_memory
 from tickwise.runtime.threads import Workers
 
-# A piece takes megabytes while it is worked on. Beyond the fewest, this keeps them a small share of the plan.
-_FEWEST_PIECES_AT_ONCE, _EDGES_PER_PIECE_AT_ONCE = 8, 2**23
 _BYTES_PER_PIECE = 64 * PIECE_EDGES
 
 
@@ -159,8 +157,7 @@ class EdgePasses:
         with_origins: bool,
     ) -> None:
         n_read, n_edges = dict.fromkeys(self._sortings, 0), sum(p.n_edges for p in self._sortings)
-        at_once = max(_FEWEST_PIECES_AT_ONCE, n_edges // _EDGES_PER_PIECE_AT_ONCE)
-        at_once = min(at_once, self._workers.n_threads, -(-n_edges // PIECE_EDGES))
+        at_once = min(pieces_at_once(n_edges), self._workers.n_threads, -(-n_edges // PIECE_EDGES))
 
         def take_turn(local: LocalEdges) -> tuple[LocalEdges, Any]:
             local.first_edge = n_read[local.projection]

@@ -8,6 +8,7 @@ from tickwise.engines.cpu.edge_sorting import scale_to_grids
 from tickwise.engines.plan.edge_order import EdgeOrder
 from tickwise.nn.sparse.backends import Wiring, require_usable_weights
 from tickwise.numerics.dtypes import round_to
+from tickwise.runtime.threads import Workers
 
 # Kernels may read this many edges past the last.
 SPARE_EDGES = 8
@@ -28,7 +29,8 @@ class SortedEdges:
         # Sorted rows make the order independent of how the types are numbered.
         self.basis, row_of_type = np.unique(wiring.basis + 0.0, axis=0, return_inverse=True)
         types = row_of_type.ravel()[wiring.synapse_type]
-        edges = EdgeOrder(wiring.source, wiring.target * np.int64(len(self.basis)) + types, None)
+        with Workers(1) as workers:
+            edges = EdgeOrder(wiring.source, wiring.target * np.int64(len(self.basis)) + types, None, workers)
         self.origin, self.first_edge = edges.order.astype(np.int32), _starts(wiring.source, self.n_source)
         self.target, self.type = (
             np.pad(column[edges.order].astype(np.int32), (0, SPARE_EDGES))[: self.n_edges]

@@ -85,7 +85,9 @@ class BackwardEdges:
         self._n_bands = layout.n_sources // _SOURCES_PER_BAND + 1
         self.basis = round_to(synapses.basis, edge_dtype)
 
-        edges = OrderedEdges(network, types, self._row_keys, layout.slots, layout.lanes, master_dtype)
+        edges = OrderedEdges(
+            network, types, self._row_keys, layout.slots, layout.lanes, master_dtype, n_members
+        )
         place_of_pair = self._list_pairs(edges.pair_slots, edges.pair_types)
         fitting = len(edges.origins) // (_EDGES_PER_SHARE * n_members * layout.n_stages)
         self.shares_per_member = min(max(fitting, 1), _MOST_SHARES_PER_MEMBER) if n_members > 1 else 1

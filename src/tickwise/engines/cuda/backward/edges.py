@@ -34,6 +34,7 @@ class CudaBackwardEdges:
         trained: Collection[str],
         dtype: np.dtype,
         master_dtype: np.dtype,
+        n_threads: int,
     ) -> None:
         self.device, self.layout, self.dtype = device, layout, dtype
         form: dict[str, Any] = {"real": dtype, "weight_t": master_dtype, "N_BINS": binned_limb_count(dtype)}
@@ -50,7 +51,7 @@ class CudaBackwardEdges:
         slots = {
             name: self._first_slots[ports] + layout.slots[name] for name, ports in layout.ports_of_row.items()
         }
-        ordered = OrderedEdges(layout.network, types, self._row_keys, slots, 1, master_dtype)
+        ordered = OrderedEdges(layout.network, types, self._row_keys, slots, 1, master_dtype, n_threads)
         self.ties, self.n_pairs = (ordered.origins[ordered.tied], ordered.tie_keys), len(ordered.pair_keys)
 
         self.pairs: dict[Ports, dict[str, DeviceArray]] = {}

@@ -9,6 +9,7 @@ from tickwise.engines.gradients.programs import credit_dtype, derive_programs, t
 from tickwise.engines.plan.interface import Setup, Task
 from tickwise.engines.plan.needs import require_trainable_on_cuda
 from tickwise.runtime.cuda.device import Device, DeviceArray
+from tickwise.runtime.resources import thread_count
 
 
 class TrainingPlan(Plan):
@@ -26,7 +27,8 @@ class TrainingPlan(Plan):
         self.request, edge_dtype = request, credit_dtype(network, dtype)
         credited = [*(population.name for population in network.cell_populations), *request.inputs]
         trained = [network.projections[name].source.name for name in request.weights]
-        self.edges = CudaBackwardEdges(device, layout, credited, trained, edge_dtype, master_dtype)
+        n_threads = thread_count(setup.threads)
+        self.edges = CudaBackwardEdges(device, layout, credited, trained, edge_dtype, master_dtype, n_threads)
         # The variables that are a signal of some population.
         self.signals = sorted({variable for _, variable in request.signals})
         self.carried, self.steps_back = {}, {}
