@@ -184,7 +184,8 @@ def _expanded(
     # NEST takes a list in place of a value as a value for each cell.
     is_per_cell = _is_list(value) and len(value) == size > 1 and (not is_list or all(map(_is_list, value)))
     entries = value if is_per_cell else [value]
-    if not all(_is_numeric(entry, is_list) for entry in entries) or (
+    are_floats = not is_list and set(map(type, entries)) == {float}
+    if not (are_floats or all(_is_numeric(entry, is_list) for entry in entries)) or (
         is_list and len(set(map(len, entries))) > 1
     ):
         raise InputError(

@@ -339,6 +339,8 @@ def _for_all(entry: Any, size: int) -> Any:
 
 def _snapshot(value: Any) -> Any:
     """What is no array of numbers stays as it is, for `Cell.dynamics` to refuse by name."""
+    if isinstance(value, list) and set(map(type, value)) <= {int, float}:
+        return [*value]
     if isinstance(value, list | tuple):
         return [*map(_snapshot, value)] if isinstance(value, list) else (*map(_snapshot, value),)
     is_array = hasattr(value, "__array__") or isinstance(value, array.array | memoryview)

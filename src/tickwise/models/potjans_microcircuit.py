@@ -107,6 +107,7 @@ def microcircuit(scale: float = 1.0, *, seed: int = 0) -> Model:
     return Model("microcircuit", network, inputs, classes, duration_ms=1000.0, dtype="float64", seed=seed)
 
 
+@functools.cache
 def _full_edge_counts() -> np.ndarray:
     """Return [target, source]: how many random edges leave a pair connected with the given probability."""
     n_pairs = np.outer(FULL_SIZES, FULL_SIZES)

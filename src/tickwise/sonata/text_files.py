@@ -105,7 +105,9 @@ def _check_values(value: Any, levels_left: int, refused: re.Pattern[str]) -> Non
     if isinstance(value, dict | list):
         if not levels_left:
             raise RecursionError
-        for member in [*value, *value.values()] if isinstance(value, dict) else value:
+        members = [*value, *value.values()] if isinstance(value, dict) else value
+        # A list may hold a number for each of a million cells.
+        for member in () if set(map(type, members)) <= {int, float} else members:
             _check_values(member, levels_left - 1, refused)
 
 
