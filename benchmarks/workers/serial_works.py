@@ -125,7 +125,7 @@ def _install(meter: Meter) -> None:
 
 
 def _microcircuit(meter: Meter, scale: float, duration_ms: float) -> None:
-    for size in (min(scale, 0.01), scale):
+    for size in (min(scale, 0.1), scale):
         meter.start()
         with meter.part("load"):
             model = tickwise.models.microcircuit(size)

@@ -5,6 +5,8 @@ ordinary kernel for that window. A part that little reaches has quiet kernels in
 """
 
 import functools
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from tickwise.compiler.zeros import reads_signs_of_zero, with_zero_inputs
 from tickwise.engines.cpu.abreast import field_address
 from tickwise.engines.cpu.cell_kernel import cell_kernel_address
 from tickwise.engines.cpu.constants import Constants
-from tickwise.engines.cpu.layout import Layout
+from tickwise.engines.cpu.layout import Layout, Stretch
 from tickwise.engines.cpu.parts import TYPICAL_SPIKES_PER_MS, Span, SumForm
 from tickwise.engines.cpu.quiet_kernel import quiet_kernel_address
 from tickwise.engines.cpu.synapses import Synapses
@@ -27,6 +29,8 @@ from tickwise.runtime.machine_code import kernel_address
 FEWEST_CELL_TICKS = 5 * 10**7
 NO_LEAN_WORDS: tuple[int, ...] = (0,) * 6
 _MOST_ARRIVALS_IF_QUIET = 0.05
+# Many threads mean many spans, whose sums have few distinct bounds.
+_STEADY: WeakKeyDictionary[Constants, dict[tuple[Stretch, Bounds], Any]] = WeakKeyDictionary()
 
 
 def is_worth_compiling(layout: Layout, task: Task) -> bool:
@@ -49,8 +53,11 @@ def lean_words(
     slots = slice(span.first_slot, span.first_slot + len(span.blocks) * placed.slots_per_block)
     ports = {("port", index) for index in of_kind(stretch.program.inputs, "port")}
     bounds = Bounds(*sum_bounds(synapses.step_exponents(slots), form.n_limbs))
-    steady = steady_states(stretch.program, placed.dtype, constants.values, dict.fromkeys(ports, bounds))
-    if steady is None:
+    known = _STEADY.setdefault(constants, {})
+    if (stretch, bounds) not in known:
+        given = dict.fromkeys(ports, bounds)
+        known[stretch, bounds] = steady_states(stretch.program, placed.dtype, constants.values, given)
+    if (steady := known[stretch, bounds]) is None:
         return NO_LEAN_WORDS
     if is_quiet:
         finite = {key for key, values in constants.values.items() if values.bounds.most < np.inf}
