@@ -10,7 +10,7 @@ import numpy as np
 from harness import Bench, Measurement
 
 OLD_PROCESSOR = {
-    "NUMBA_CPU_NAME": "generic",
+    "TICKWISE_CPU_NAME": "generic",
     "NPY_DISABLE_CPU_FEATURES": "X86_V3",
     "OPENBLAS_CORETYPE": "Nehalem",
 }

@@ -44,7 +44,7 @@ RUN_SECONDS = 600.0
 REMOTE_SHELL = f"""#!/bin/sh
 host=$1; shift
 [ $host = host0 ] || hide="mount -t tmpfs none {OUTPUTS};"
-[ $host = host3 ] && export NUMBA_CPU_NAME=generic
+[ $host = host3 ] && export TICKWISE_CPU_NAME=generic
 setsid --fork --wait ip netns exec $host unshare --uts --ipc \\
     sh -c "hostname $host; mount -t tmpfs none /dev/shm; $hide $*"
 status=$?

@@ -70,7 +70,7 @@ def arm(folder: Path) -> Target:
     libraries = folder / "aarch64-conda-linux-gnu/sysroot"
     python: list[str | Path] = [qemu, "-cpu", ARM_CPU, "-L", libraries, folder / "bin/python"]
     # LLVM would look for the processor in the host's /proc/cpuinfo.
-    return Target(python, {"NUMBA_CPU_NAME": ARM_CPU}, ARITHMETIC_TESTS)
+    return Target(python, {"TICKWISE_CPU_NAME": ARM_CPU}, ARITHMETIC_TESTS)
 
 
 TARGETS = {"native": native, "windows": windows, "arm": arm}

@@ -2,13 +2,14 @@
 
 Each work is planned for its number of cores. Every threaded section then runs item by item, and is charged
 the time that the cores would take for those items. A tick loop is charged an equal share of its time.
-HDF5 serves one thread at a time, so no section takes less than its calls of that.
+HDF5 serves one thread at a time, so no section takes less than its calls of that. Waking threads is serial.
 The result is a bound: it leaves out meetings, memory bandwidth and waits for the interpreter lock.
 """
 
 import functools
 import heapq
 import json
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -34,12 +35,23 @@ _HDF5_CALLS = (
 )
 
 
+def _waking_seconds(n_threads: int) -> float:
+    """Return what the caller spends on each thread that it sets to work."""
+    spent, barrier = [], threading.Barrier(n_threads)
+    with Workers(n_threads) as workers:
+        for _ in range(6):
+            started = time.thread_time()
+            workers.map(lambda _: barrier.wait(), range(n_threads))
+            spent.append(time.thread_time() - started)
+    return min(spent) / (n_threads - 1)
+
+
 class Meter:
     """CPU seconds by part: outside threaded sections, inside them, and what the cores make of the latter."""
 
     def __init__(self, n_cores: int) -> None:
         self.n_cores, self._part, self._section = n_cores, REST, None
-        self._locked_seconds, self._is_locked = 0.0, False
+        self._locked_seconds, self._is_locked, self._waking_seconds = 0.0, False, _waking_seconds(n_cores)
         self.start()
 
     def start(self) -> None:
@@ -74,6 +86,7 @@ class Meter:
             outcomes.append(item)
         section, self._section = self._section, None
         self.threaded += section
+        self.serial[self._part] += (min(n_threads, len(items)) - 1) * self._waking_seconds
         longest = max(*free_at, self._locked_seconds)
         self.shared_out.update({part: longest * spent / section.total() for part, spent in section.items()})
         return outcomes
@@ -100,6 +113,7 @@ class Meter:
             started, self._section = self.charge(), self.threaded
             outcome = run()
             self.shared_out["tick loop"] += (self.charge() - started) / self.n_cores
+            self.serial["tick loop"] += (self.n_cores - 1) * self._waking_seconds
             self._section = None
             return outcome
 

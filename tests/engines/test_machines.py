@@ -15,7 +15,7 @@ on_x86_linux = pytest.mark.skipif(
 )
 
 OLD_PROCESSOR = {
-    "NUMBA_CPU_NAME": "generic",
+    "TICKWISE_CPU_NAME": "generic",
     "NPY_DISABLE_CPU_FEATURES": "X86_V3",
     "OPENBLAS_CORETYPE": "Nehalem",
 }

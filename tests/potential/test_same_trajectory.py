@@ -22,7 +22,7 @@ from tickwise.runtime.machine_code import register_bytes
 
 TESTS = Path(__file__).parents[1]
 OLD_PROCESSOR = {
-    "NUMBA_CPU_NAME": "generic",
+    "TICKWISE_CPU_NAME": "generic",
     "NPY_DISABLE_CPU_FEATURES": "X86_V3",
     "OPENBLAS_CORETYPE": "Nehalem",
 }

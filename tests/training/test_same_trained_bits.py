@@ -18,7 +18,7 @@ from tickwise import models
 from tickwise.training import train
 
 OTHER_MACHINE = {
-    "NUMBA_CPU_NAME": "generic",
+    "TICKWISE_CPU_NAME": "generic",
     "NPY_DISABLE_CPU_FEATURES": "X86_V3",
     "OPENBLAS_CORETYPE": "Nehalem",
 }

@@ -12,7 +12,7 @@ from v1_cases import save, short_config, small_column
 import tickwise
 
 OLD_PROCESSOR = {
-    "NUMBA_CPU_NAME": "generic",
+    "TICKWISE_CPU_NAME": "generic",
     "NPY_DISABLE_CPU_FEATURES": "X86_V3",
     "OPENBLAS_CORETYPE": "Nehalem",
 }

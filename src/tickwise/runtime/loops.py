@@ -36,8 +36,17 @@ class Loop(Inlined):
         self._compiled: dict[tuple[Any, ...], Callable[[list[Any]], Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        found: list[Any] = []
+        return self._call([], [], arguments)
+
+    def partial(self, *first: Any) -> Callable[..., Any]:
+        """Like `functools.partial`, but reads these once, where each thread of a team would."""
+        types: list[Any] = []
         words: list[Any] = []
+        entry.flatten(first, types, words)
+        # The words hold the arrays' addresses, so the function keeps the arrays.
+        return lambda *rest, _kept=first: self._call(types.copy(), words.copy(), rest)
+
+    def _call(self, found: list[Any], words: list[Any], arguments: tuple[Any, ...]) -> Any:
         entry.flatten(arguments, found, words)
         types = tuple(found)
         return (self._compiled.get(types) or self._load(types))(words)

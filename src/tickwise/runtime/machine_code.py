@@ -22,7 +22,7 @@ _ADDRESSES: dict[Hashable, int] = {}
 @functools.cache
 def _cpu() -> tuple[str, str]:
     """Return LLVM's name and features of the CPU. Tests name an older one, to compare its bits."""
-    if name := os.environ.get("NUMBA_CPU_NAME"):
+    if name := os.environ.get("TICKWISE_CPU_NAME"):
         return name, ""
     try:
         return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()

@@ -1,7 +1,7 @@
 """Advances trials chunk by chunk: makes the inputs, runs the tick loop, and hands on what it gave."""
 
-import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
@@ -25,8 +25,10 @@ from tickwise.runtime.threads import Workers, new_barrier
 # A chunk is short enough for progress and Ctrl-C to feel prompt, and for its buffers to stay in cache.
 _CELL_TICKS_PER_CHUNK = 2**25
 _BYTES_PER_CHUNK = 2**23
-# Fewer input counts are made sooner than a thread wakes up.
-_DRAWS_PER_THREAD = 2**15
+# A larger team gets longer chunks, since its members are woken one by one for each.
+_MEMBERS_PER_CHUNK = 16
+# So many input counts are made in the time that it takes to wake a thread, and to call a stimulus on it.
+_DRAWS_PER_THREAD, _DRAWS_PER_CALL = 2**14, 2**12
 
 
 class TrialRunner:
@@ -59,6 +61,7 @@ class TrialRunner:
         bytes_per_tick = 1 + max(self._n_drawn, synapses.n_columns) + self._sampler.bytes_per_tick
         cell_ticks = _CELL_TICKS_PER_CHUNK * self._ranks.size
         fitting = min(cell_ticks // layout.n_cells, int(_BYTES_PER_CHUNK / bytes_per_tick))
+        fitting *= max(1, compiled.team_size // _MEMBERS_PER_CHUNK)
         self._chunk_ticks = min(*self._ranks.allgather(max(fitting, 4)), MAX_CHUNK_TICKS)
 
     def load_loops(self) -> None:
@@ -136,7 +139,7 @@ class TrialRunner:
         with uninterrupted() if self._exchange or self._task.sent_probes else nullcontext():
             self._ranks.barrier()
             if compiled.team_size > 1 and not self._workers.are_crowded:
-                self._workers.together(functools.partial(tick_loop.run_ticks, compiled.tables, *arguments))
+                self._workers.together(tick_loop.run_ticks.partial(compiled.tables, *arguments))
                 return outcomes
             tick_loop.run_ticks(compiled.tables_alone, *arguments, 0, new_barrier(1))
             return outcomes[:1]
@@ -167,7 +170,9 @@ class TrialRunner:
                     events.append((name, source.events(number, share)))
             return events
 
-        n_shares = min(self._compiled.team_size, len(ticks) * self._n_drawn // _DRAWS_PER_THREAD)
+        # Starting the shares is serial. That time plus one share's is least at this root.
+        per_share = _DRAWS_PER_THREAD + _DRAWS_PER_CALL * len(self._inputs)
+        n_shares = min(self._compiled.team_size, math.isqrt(len(ticks) * self._n_drawn // per_share))
         if n_shares > 1:
             bounds = [ticks.start + len(ticks) * share // n_shares for share in range(n_shares + 1)]
             shares = [range(*pair) for pair in itertools.pairwise(bounds)]

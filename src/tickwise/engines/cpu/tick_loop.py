@@ -133,8 +133,7 @@ def run_ticks(
     outcome.failure = NO_FAILURE
     for sender in range(n_members):
         n_read[sender] = 0
-    # Numba compiles what is called once more for a literal argument, hence `np.int64(0)` and `np.int32(1)`.
-    start, n_spikes, n_all_spikes, first_level, failed = chunk.start, np.int64(0), 0, 0, False
+    start, n_spikes, n_all_spikes, first_level, failed = chunk.start, 0, 0, 0, False
     room, crowded, n_received, news = scratch.log.shape[1] - plan.most_spikes_per_epoch, False, 0, 0
     while start < chunk.stop and n_all_spikes <= room and not crowded:
         stop, level = min(start + plan.epoch_ticks, chunk.stop), first_level
@@ -175,7 +174,7 @@ def run_ticks(
                 for part in parts:
                     for index in range(n_read[sender], n_logged):
                         spike = scratch.log[sender, index]
-                        _enter_spike(plan, scratch, chunk, part, spike[0], spike[1], np.int32(1))
+                        _enter_spike(plan, scratch, chunk, part, spike[0], spike[1], 1)
                 n_read[sender] = n_logged
                 n_all_spikes += n_logged
             if exchange is not None:
@@ -187,7 +186,7 @@ def run_ticks(
                 for part in parts:
                     for index in range(n_received, news % CROWDED):
                         spike = exchange.log[index]
-                        _enter_spike(plan, scratch, chunk, part, spike[0], spike[1], np.int32(1))
+                        _enter_spike(plan, scratch, chunk, part, spike[0], spike[1], 1)
                 n_received, crowded = news % CROWDED, crowded or news >= CROWDED
                 n_all_spikes += n_received
         if plastic is not None:

@@ -1,6 +1,5 @@
 """The backward pass of as many trials as one vector holds."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -191,7 +190,7 @@ class Sweep:
         if workers.are_crowded:
             tick_loop.run_ticks_back(self._work, piece, 0, new_barrier(1))
         else:
-            workers.together(functools.partial(tick_loop.run_ticks_back, self._work, piece))
+            workers.together(tick_loop.run_ticks_back.partial(self._work, piece))
 
     @contextmanager
     def through_short_term(self, ticks: range, elapsed: range) -> Iterator[None]:

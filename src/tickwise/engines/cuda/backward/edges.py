@@ -34,7 +34,7 @@ class CudaBackwardEdges:
         trained: Collection[str],
         dtype: np.dtype,
         master_dtype: np.dtype,
-        n_threads: int,
+        n_threads: int = 1,
     ) -> None:
         self.device, self.layout, self.dtype = device, layout, dtype
         form: dict[str, Any] = {"real": dtype, "weight_t": master_dtype, "N_BINS": binned_limb_count(dtype)}
