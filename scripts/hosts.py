@@ -22,7 +22,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -175,14 +175,20 @@ def processes_on(*hosts: str) -> list[psutil.Process]:
     return found
 
 
-def rank_on(host: str) -> psutil.Process:
-    (rank,) = (each for each in processes_on(host) if each.cmdline()[1:2] == [str(FOLDER / "rank.py")])
-    return rank
+def ranks_on(*hosts: str) -> list[psutil.Process]:
+    """Return those that are awake."""
+    found = []
+    for process in processes_on(*hosts):
+        with suppress(psutil.NoSuchProcess):
+            if process.cmdline()[1:2] == [f"{FOLDER}/rank.py"] and process.status() != psutil.STATUS_STOPPED:
+                found.append(process)
+    return found
 
 
 @contextmanager
 def killed(host: str) -> Iterator[None]:
-    rank_on(host).kill()
+    (rank,) = ranks_on(host)
+    rank.kill()
     yield
 
 
@@ -192,7 +198,6 @@ def cut(host: str) -> Iterator[None]:
     (FOLDER / f"cut-{host}").touch()
     shell(f"ip link set dev {host} nomaster")
     yield
-    wait_for(lambda: not any("python" in each.name() for each in processes_on(host)), 30, "a rank runs on")
     shell(f"ip link set dev {host} master switch")
     (FOLDER / f"cut-{host}").unlink()
 
@@ -297,7 +302,8 @@ class Trial:
         self.model, self.timeout_s = model, timeout_s
         self.output = OUTPUTS / model.name
         self.checkpoint = self.output / model.checkpoint
-        if "HYDRA" in shell(f"{mpiexec} --version"):
+        self.is_mpich = "HYDRA" in shell(f"ip netns exec head {mpiexec} --version")
+        if self.is_mpich:
             options = f"-launcher rsh -launcher-exec {FOLDER}/remote -hosts {','.join(HOSTS)}"
         else:
             options = (
@@ -335,7 +341,7 @@ class Trial:
         require(json.loads((self.output / "run.json").read_text())["ranks"] == 4, "the ranks ran alone")
         require(outcome(self.output) == expected, f"{what}: the result is not that of one process")
         require(not list(self.output.rglob(".*")), f"{what}: unfinished files are left")
-        # The launcher and the beats alone send less than a tenth of this.
+        # A host whose rank only starts and ends sends a small part of this.
         require(min(sent) > 200_000, f"{what}: only {sent} bytes crossed the links")
         self.say(
             f"{what}: digest {expected[0][:12]} as on one process, in {time.monotonic() - started:.0f} s; "
@@ -352,7 +358,21 @@ class Trial:
             self.finish(expected, f"round trip {1000 * seconds:.2f} ms")
         shutil.rmtree(self.output)
 
-    def run_through(self, faults: list[Fault]) -> None:
+    def start_parted(self) -> None:
+        """As behind a firewall, the launcher reaches all hosts, but two of them never reach each other."""
+        with parted("host1", "host2"):
+            started = time.monotonic()
+            require(
+                self.start().wait(3 * max(self.timeout_s, 10.0) + 60) != 0, "the run went around the links"
+            )
+        wait_for(lambda: not processes_on(*ADDRESSES), 60, "processes are left")
+        log = LOG.read_text()
+        errors = [line for line in log.splitlines() if line.startswith("Error: ")]
+        is_clear = errors and ("firewall" in errors[0] or "links" in errors[0])
+        require(is_clear and "Traceback" not in log, "no message on the connection")
+        self.say(f"parted from the start: ended in {time.monotonic() - started:.0f} s. {errors[0]}")
+
+    def run_through(self, faults: Sequence[Fault]) -> None:
         """Each run goes on from what the fault before it has left."""
         self.model.set_length(self.model.endless)
         for fault in faults:
@@ -373,6 +393,10 @@ class Trial:
             require(launcher.poll() is None, f"{fault.name}: the run ended before the fault")
             return self.checkpoint.stat().st_mtime_ns if self.checkpoint.exists() else 0
 
+        def has_ended() -> bool:
+            # Open MPI's launcher outlives the ranks while it cannot reach its agent on some host.
+            return launcher.poll() is not None or not (self.is_mpich or ranks_on(*HOSTS))
+
         earlier, launcher = self.progress(), self.start()
         first = version()
         wait_for(lambda: version() != first, RUN_SECONDS, "no checkpoint")
@@ -383,13 +407,17 @@ class Trial:
             started = time.monotonic()
             HALT.unlink(missing_ok=True)
             bound_s = self.timeout_s + max(self.timeout_s, 10.0) + MARGIN_S
-            wait_for(lambda: launcher.poll() is not None, bound_s, f"{fault.name}: the launcher still waits")
+            wait_for(has_ended, bound_s, f"{fault.name}: the run goes on")
             seconds = time.monotonic() - started
+            # Those behind a cut link must end by themselves.
+            wait_for(lambda: not ranks_on(*HOSTS), bound_s - seconds, f"{fault.name}: a rank is left")
         wait_for(lambda: not processes_on(*ADDRESSES), 60, f"{fault.name}: processes are left")
         HALTED.unlink(missing_ok=True)
         log = LOG.read_text()
         errors = [line for line in log.splitlines() if line.startswith("Error: ")]
-        require(launcher.returncode != 0 and "Traceback" not in log, f"{fault.name}: a wrong ending")
+        # Once the link is back, a launcher that is still there shows the other side's message too.
+        errors = errors if self.is_mpich else errors[:1]
+        require(launcher.wait() != 0 and "Traceback" not in log, f"{fault.name}: a wrong ending")
         if fault.named:
             is_clear = len(errors) == 1 and fault.named in errors[0] and "--resume" in errors[0]
             require(is_clear, f"{fault.name}: no single message with {fault.named!r} and the remedy")
@@ -421,7 +449,9 @@ def outcome(folder: Path) -> tuple:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=["plastic", "training"])
-    parser.add_argument("--faults", nargs="*", type=int, help=f"run only these, of 0 to {len(FAULTS) - 1}")
+    listed = "".join(f"\n{number}: {fault.name}" for number, fault in enumerate(FAULTS))
+    only = f"run only these faults or, with no number, only what comes before them{listed}"
+    parser.add_argument("--faults", nargs="*", type=int, choices=range(len(FAULTS)), help=only)
     parser.add_argument("--mpiexec", help="the launcher of the MPI that mpi4py loads")
     parser.add_argument("--timeout-s", type=float, default=TIMEOUT_S, help="the ranks' limit on silence")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
@@ -446,13 +476,12 @@ def main() -> int:
         for model in (Plastic, Training):
             if given.only in (None, model.name):
                 trial = Trial(model(), mpiexec, given.timeout_s)
-                if given.faults is None:
+                if not given.faults:
                     trial.run_whole()
-                    trial.run_through(list(FAULTS))
-                elif given.faults:
-                    trial.run_through([FAULTS[index] for index in given.faults])
-                else:
-                    trial.run_whole()
+                    if model is Plastic:
+                        trial.start_parted()
+                if chosen := FAULTS if given.faults is None else [FAULTS[n] for n in given.faults]:
+                    trial.run_through(chosen)
     except (TrialError, TickwiseError, subprocess.TimeoutExpired) as error:
         print(f"{LOG.read_text() if LOG.exists() else ''}\nFailed: {error}", file=sys.stderr)
         return 1

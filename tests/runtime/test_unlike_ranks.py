@@ -19,6 +19,13 @@ from tickwise.errors import InputError
 from tickwise.runtime import mpi_block
 from tickwise.runtime.ranks import alone, world
 from tickwise.runtime.watchdog import TIMEOUT_VARIABLE, given_timeout_s
+from tickwise.sonata.manifest import Clock
+
+
+def await_checkpoint(launcher, path):
+    earlier = path.exists() and path.stat().st_mtime_ns
+    while launcher.poll() is None and (path.exists() and path.stat().st_mtime_ns) == earlier:
+        time.sleep(0.02)
 
 
 @needs_mpi
@@ -27,11 +34,17 @@ def test_a_stopped_rank_is_named_and_the_run_goes_on_from_its_checkpoint(tmp_pat
     config, output = tickwise.models.cuba(203).write(tmp_path), tmp_path / "out"
     options = ["--output", output, "--duration-ms", 2e7, "--checkpoint-every-s", 0.05, "--threads", 1]
     launcher = start_ranks(2, "-m", "tickwise", "run", config, *options)
-    while launcher.poll() is None and not (output / "checkpoint.safetensors").exists():
-        time.sleep(0.02)
+    await_checkpoint(launcher, output / "checkpoint.safetensors")
     family = psutil.Process(launcher.pid).children(recursive=True)
     variables = ("PMI_RANK", "OMPI_COMM_WORLD_RANK")
-    (second,) = (process for process in family if "1" in map(process.environ().get, variables))
+    first, second = (next(p for p in family if rank in map(p.environ().get, variables)) for rank in "01")
+    # A scheduler may suspend a whole job, for longer than the timeout.
+    first.suspend(), second.suspend()
+    time.sleep(2.0)
+    first.resume(), second.resume()
+    time.sleep(0.2)
+    await_checkpoint(launcher, output / "checkpoint.safetensors")
+    assert launcher.poll() is None
     second.suspend()
 
     finished = finish(launcher)
@@ -84,7 +97,7 @@ def differ(folder):
     if rank == 1:
         # Unlike `time.sleep`, this keeps the interpreter lock, as a library may. It outlasts the timeout.
         ctypes.PyDLL(None).sleep(3)
-    found = {"same": small_run()}
+    found = {"now": Clock().now, "same": small_run()}
     for name, usual in {"v_m": -70.0, "weight": 20.0, "tick": 3, "rate_hz": 300, "amplitude_pa": 10}.items():
         found[name] = refusal(small_run, **{name: usual + rank})
     found["copy"] = tickwise.load(folder / ("relay", "copy")[rank] / "config.json").simulate().digest
@@ -111,6 +124,7 @@ def test_a_slow_rank_is_awaited_and_unlike_copies_are_refused_by_name(tmp_path, 
     trainer.save(tmp_path / "saved")
 
     first, second = on_ranks(2, differ, tmp_path)
+    assert first["now"] == second["now"]
     assert first["same"] == second["same"] == small_run()
     assert first["copy"] == second["copy"] == tickwise.load(config).simulate().digest
     assert first["restored"] == second["restored"] == trainer.digest()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tickwise.errors import InputError, SimulationError, TickwiseError
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.launchers import launch
+from tickwise.runtime.mpi_library import put_off_start
 from tickwise.runtime.ranks import LostRankError, World, within, world
 
 if TYPE_CHECKING:
@@ -42,16 +43,18 @@ def sharing_ranks(*, arrive_together: bool) -> Iterator[World]:
     code = _source_digest()
     load_loop()
     try:
+        if arrive_together:
+            put_off_start()
         from tickwise.runtime.mpi_world import MpiWorld
 
-        ranks = MpiWorld(launch())
+        ranks = MpiWorld(launch(), arrive_together)
     except (ImportError, RuntimeError, InputError) as error:
         # Every rank says why, since none can learn whether another has.
         raise _unusable(error) from None
     try:
         with _ending_together(ranks), within(ranks):
             with uninterrupted():
-                ranks.connect(code, arrive_together)
+                ranks.connect(code)
             yield ranks
     except LostRankError:
         ranks.watchdog.end_run()
@@ -70,6 +73,7 @@ def _ending_together(ranks: "MpiWorld") -> Iterator[None]:
         if ranks.rank != min(failures):
             raise SystemExit(1) from None
         where = f"rank {ranks.rank} of {ranks.size}"
+        where += f" on {ranks.hosts[ranks.rank]}" if len(set(ranks.hosts)) > 1 else ""
         if isinstance(error, KeyboardInterrupt):
             raise SimulationError(f"{where} was told to stop, so all ranks have stopped") from None
         if isinstance(error, TickwiseError) and len(failures) < ranks.size:

@@ -1,7 +1,26 @@
-"""MPI as compiled code takes it: functions and objects as integers."""
+"""MPI's C interface, for what must run without the interpreter lock."""
 
 import ctypes
 from typing import Any
+
+
+def put_off_start() -> None:
+    """Keep the import of mpi4py from starting MPI, during which no other thread could run."""
+    import mpi4py
+
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+
+
+def start_mpi() -> None:
+    """Do what `put_off_start` has left undone."""
+    import mpi4py
+    from mpi4py import MPI
+
+    if not MPI.Is_initialized():
+        level = getattr(MPI, f"THREAD_{mpi4py.rc.thread_level.upper()}")
+        ctypes.CDLL(MPI.__file__).MPI_Init_thread(None, None, level, ctypes.byref(ctypes.c_int()))
+        for communicator in (MPI.COMM_SELF, MPI.COMM_WORLD):
+            communicator.Set_errhandler(MPI.ERRORS_RETURN)
 
 
 def mpi_function(name: str) -> int:

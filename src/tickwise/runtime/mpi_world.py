@@ -1,4 +1,4 @@
-"""The collectives over mpi4py. Importing this module starts MPI.
+"""The collectives over mpi4py. Importing this module starts MPI, unless that was put off.
 
 Every collective begins with all ranks saying what they have come for. A rank that has failed says so in
 the next one, so that no rank is left waiting and no message is left unmatched. MPI's blocking calls spin,
@@ -7,6 +7,7 @@ which starves ranks that share a core, so only the others are used.
 
 import math
 import pickle
+import platform
 import sys
 import time
 from collections import Counter
@@ -24,7 +25,7 @@ from tickwise.errors import InputError, SimulationError
 from tickwise.runtime.heartbeat import Heartbeat
 from tickwise.runtime.interrupts import uninterrupted
 from tickwise.runtime.launchers import Launch
-from tickwise.runtime.mpi_library import handle, mpi_function
+from tickwise.runtime.mpi_library import handle, mpi_function, start_mpi
 from tickwise.runtime.operating_system import yield_to_others
 from tickwise.runtime.ranks import LostRankError, OtherRankError, Value, World
 from tickwise.runtime.resources import usable_cores
@@ -46,27 +47,29 @@ class _Purpose(IntEnum):
 
 
 class MpiWorld(World):
-    def __init__(self, launched: Launch) -> None:
+    def __init__(self, launched: Launch, arrive_together: bool) -> None:
+        self.watchdog = Watchdog(launched.rank, platform.node(), _abort)
+        if arrive_together:
+            self.watchdog.start()
+            start_mpi()
         if launched.size not in (None, MPI.COMM_WORLD.size) or launched.rank >= MPI.COMM_WORLD.size:
+            self.watchdog.stop()
             raise InputError(
                 f"a launcher started {launched}, but MPI sees {MPI.COMM_WORLD.size}; use the "
                 "launcher of the MPI library that mpi4py loads, or give srun its --mpi option"
             )
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-        self.watchdog = Watchdog(self.rank, MPI.Get_processor_name(), _abort)
+        self.watchdog.rank = self.rank
         self._heartbeat: Heartbeat | None = None
         self._failures: dict[int, str] = {}
         self._losses: list[LostRankError] = []
 
-    def connect(self, code: str, arrive_together: bool) -> None:
+    def connect(self, code: str) -> None:
         """Meet the other ranks, which must have the same `code`, and begin to watch them."""
-        if arrive_together:
-            self.watchdog.start()
         # A communicator of its own keeps these messages apart from a script's.
         self.communicator = self._duplicate(MPI.COMM_WORLD)
         self.communicator.Set_errhandler(MPI.ERRORS_RETURN)
-        if not arrive_together:
-            self.watchdog.start()
+        self.watchdog.start()
 
         machine, cores = MPI.Get_processor_name(), usable_cores()
         self.hosts, allowed = zip(*self.allgather((machine, cores)), strict=True)
@@ -219,7 +222,8 @@ class MpiWorld(World):
 
 
 def _abort() -> None:
-    MPI.COMM_WORLD.Abort(1)
+    if MPI.Is_initialized():
+        MPI.COMM_WORLD.Abort(1)
 
 
 def _packed(value: object) -> np.ndarray:

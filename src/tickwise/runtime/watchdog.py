@@ -26,8 +26,9 @@ TIMEOUT_VARIABLE, DEFAULT_TIMEOUT_S = "TICKWISE_RANK_TIMEOUT_S", 60.0
 # Silence is counted in periods and not by the clock, so that a job which is suspended as a whole goes on.
 PERIODS_PER_TIMEOUT = 30
 _LONGEST_TIMEOUT_S = 10**6
-# To connect, and for rank 0 to save, there is the timeout or this, whichever is longer.
-_LEAST_PATIENCE_S = 10.0
+# Rank 0 has the timeout or this to save, whichever is longer. To start and connect takes a multiple of that,
+# since a rank cannot beat while it is still importing.
+_LEAST_PATIENCE_S, _PATIENCES_TO_CONNECT = 10.0, 3
 # In this time a launcher passes on one rank's report and ends the others.
 _TURN_S = 2.0
 _MOST_NAMED = 4
@@ -49,7 +50,7 @@ class Watchdog:
     def __init__(self, rank: int, host: str, abort: Callable[[], None]) -> None:
         # -1 after the verdict. Compiled code may have put an error code of MPI there.
         self.alarm = np.zeros(1, np.int64)
-        self._rank, self._name, self._abort = rank, f"rank {rank} on {host}", abort
+        self.rank, self._host, self._abort = rank, host, abort
         self._timeout_s = given_timeout_s() or DEFAULT_TIMEOUT_S
         self._heartbeat: Heartbeat | None = None
         self._hosts: Sequence[str] = ()
@@ -59,7 +60,8 @@ class Watchdog:
 
     def start(self) -> None:
         """From now on, the ranks have a limited time to connect."""
-        self._judge.start()
+        if self._judge.ident is None:
+            self._judge.start()
 
     def follow(self, heartbeat: Heartbeat, hosts: Sequence[str], timeout_s: float) -> None:
         self._hosts, self._timeout_s = hosts, timeout_s
@@ -73,11 +75,12 @@ class Watchdog:
         if not (self._heartbeat and self._is_judged.wait(1.5 * self._timeout_s)):
             cause = mpi_error.strip().rpartition("\n")[2]
             self._sentence(f"MPI failed for {self._name} ({cause}); check the hosts and links, {_RESUME}")
+        self._is_judged.wait()
         return self._message
 
     def end_run(self) -> NoReturn:
         """After the verdict, once this rank has tidied. A program on rank 0 still closes its own files."""
-        if self._rank == 0:
+        if self.rank == 0:
             atexit.register(self._leave)
             raise SystemExit(f"Error: {self._message}")
         with uninterrupted():
@@ -85,17 +88,21 @@ class Watchdog:
                 time.sleep(_TURN_S)
 
     @property
+    def _name(self) -> str:
+        return f"rank {self.rank} on {self._host}"
+
+    @property
     def _patience_s(self) -> float:
         return max(self._timeout_s, _LEAST_PATIENCE_S)
 
     def _watch(self) -> None:
-        waited_s = 0.0
+        waited_s, limit_s = 0.0, _PATIENCES_TO_CONNECT * self._patience_s
         while self._heartbeat is None:
             if self._is_over.wait(0.05):
                 return
-            if (waited_s := waited_s + 0.05) > self._patience_s:
+            if (waited_s := waited_s + 0.05) > limit_s:
                 self._sentence(
-                    f"{self._name} could not connect to all other ranks in {self._patience_s:g} s; check "
+                    f"{self._name} could not connect to all other ranks in {limit_s:g} s; check "
                     "that the hosts reach each other, on the interface that MPI uses and through any firewall"
                 )
                 return
@@ -110,12 +117,12 @@ class Watchdog:
             if n_quiet.max() < PERIODS_PER_TIMEOUT and last_beats.max() < 0:
                 continue
             # Ranks that were lost together reach the limit some periods apart.
-            listener, silent = self._rank, peers[n_quiet > PERIODS_PER_TIMEOUT // 2].tolist()
+            listener, silent = self.rank, peers[n_quiet > PERIODS_PER_TIMEOUT // 2].tolist()
             if silent:
                 heartbeat.tell(silent[0])
             else:
                 listener, silent = int(peers[last_beats.argmax()]), [int(last_beats.max())]
-            is_first = set(range(self._rank)) <= set(silent)
+            is_first = set(range(self.rank)) <= set(silent)
             self._sentence(self._describe(listener, silent), is_first)
             return
 
@@ -134,14 +141,16 @@ class Watchdog:
             if self._message:
                 return
             self._message, self.alarm[0] = message, -1
-        self._is_judged.set()
-        seconds = self._patience_s + _TURN_S * (0 if self._rank == 0 else 1 if is_first else 2)
+        # Before the first beat there is nothing to save.
+        seconds = self._patience_s if self._heartbeat else _TURN_S
+        seconds += _TURN_S * (0 if self.rank == 0 else 1 if is_first else 2)
         # This timer needs neither the interpreter lock nor MPI, of which a stuck thread may hold either.
         self._void = os.open(os.devnull, os.O_WRONLY)
         faulthandler.dump_traceback_later(seconds + 2 * _TURN_S, file=self._void, exit=True)
-        last_resort = threading.Timer(seconds, self._report_and_leave)
-        last_resort.daemon = True
-        last_resort.start()
+        self._last_resort = threading.Timer(seconds, self._report_and_leave)
+        self._last_resort.daemon = True
+        self._last_resort.start()
+        self._is_judged.set()
 
     def _report_and_leave(self) -> None:
         # The command has silenced `sys.stderr` on all ranks but the first.
@@ -151,6 +160,7 @@ class Watchdog:
 
     def _leave(self) -> NoReturn:
         """MPI's usual end would wait for the lost rank."""
+        self._last_resort.cancel()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()

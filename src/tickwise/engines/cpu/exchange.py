@@ -3,6 +3,10 @@
 Each rank sends one parcel to all: a header, and then (tick, cell) for each new spike. Parcels have one size,
 so that a trade is a single collective. All ranks work out that size from the trades before, and trade again
 with a larger one when some rank's spikes did not fit.
+
+A trade comes once per shortest delay between cells, and at least every 2^20 × ranks / cells ticks. Between
+chunks of ticks there are three small collectives, and each recorded value goes to rank 0 in 8 bytes. At the
+end of a trial, all ranks get the state of all cells.
 """
 
 from typing import NamedTuple
