@@ -8,10 +8,13 @@ from gradient_cases import assert_same_passes, both_passes, forward, new_case, s
 from networks import assert_same_bits
 
 from tickwise import Edges, Network, cells
+from tickwise.engines.cpu import edge_sorting
 from tickwise.engines.cpu.backward import edges, trained_spikes
 from tickwise.engines.differentiable import DifferentiableNetwork
 from tickwise.engines.gradients.interface import Request, Tally
+from tickwise.engines.plan.states import initial_state
 from tickwise.numerics import ops
+from tickwise.numerics.dtypes import FLOAT32
 from tickwise.runtime.threads import Workers
 from tickwise.stimuli import SpikeCounts
 
@@ -32,6 +35,34 @@ def test_members_that_help_each_other_take_every_share_once(alone, monkeypatch):
     found = both_passes(model, n_ticks=27)
     assert plan_of(model).edges.shares_per_member > 2
     assert_same_passes(found, both_passes(CASE.model(engine="reference"), n_ticks=27))
+
+
+def test_adjoints_that_outgrow_the_caches_take_kernels_of_their_own(monkeypatch):
+    monkeypatch.setattr(edges, "_CACHED_BYTES", 0)
+    model = CASE.model(engine="cpu", threads=2)
+    found = both_passes(model, range(9), n_ticks=8)
+    assert plan_of(model).edges.outgrow_caches(16)
+    assert not plan_of(model).edges.outgrow_caches(8)
+    assert_same_passes(found, both_passes(CASE.model(engine="reference"), range(9), n_ticks=8))
+
+
+def test_threads_that_outnumber_the_parts_share_their_new_weights(monkeypatch):
+    monkeypatch.setattr(edge_sorting, "_EDGES_PER_THREAD", 20)
+    models = [CASE.model(engine="cpu", threads=threads) for threads in (6, 1)]
+    digests = {forward(model, range(6), 10, taped=False).result.digest for model in models}
+    shared, alone = (model.plan._engines[0].engine._compiled.synapses for model in models)
+    assert len(shared.parts) <= 3
+    # A wrong grid seldom shows in a float32 sum.
+    assert_same_bits(shared.scales, alone.scales)
+    assert len(digests) == 1
+
+
+def test_trials_that_start_alike_but_for_one_variable():
+    state = initial_state(CASE.network(), FLOAT32, 3)
+    variables = state.cells["early"][0]
+    variables["v"] = variables["v"] + np.float32([[0.0], [0.2], [0.4]])
+    models = CASE.model(engine="cpu"), CASE.model(engine="reference")
+    assert_same_passes(*(both_passes(model, n_ticks=5, state=state) for model in models))
 
 
 def test_a_tape_is_lent_again_only_when_its_pass_is_gone():

@@ -236,6 +236,15 @@ class Kernel:
     def store(self, address: Vector, value: Vector) -> None:
         self.builder.store(value.ir, self.builder.inttoptr(address.ir, value.ir.type.as_pointer()), align=1)
 
+    def store_past_caches(self, address: Vector, value: Vector) -> None:
+        """Write whole, aligned cache lines. Other threads see them for certain only after a `fence`."""
+        pointer = self.builder.inttoptr(address.ir, value.ir.type.as_pointer())
+        store = self.builder.store(value.ir, pointer, align=VECTOR_BYTES)
+        store.set_metadata("nontemporal", self._module.add_metadata([INDEX(1)]))
+
+    def fence(self) -> None:
+        self.builder.fence("seq_cst")
+
     def prefetch(self, address: Vector) -> None:
         pointer = self.builder.inttoptr(address.ir, ir.IntType(8).as_pointer())
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, INDEX(0), INDEX(3), INDEX(1))

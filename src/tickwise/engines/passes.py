@@ -13,7 +13,6 @@ from tickwise.engines.gradients.interface import POOLED_SPIKES, SPIKES, Gradient
 from tickwise.engines.plan.interface import Task
 from tickwise.engines.plan.probes import Probe
 from tickwise.engines.plan.states import made_by
-from tickwise.engines.plan.unread import read_whole
 from tickwise.engines.plan.weights import clear_diagonals
 from tickwise.engines.planned import PlannedNetwork
 from tickwise.errors import InputError, SimulationError
@@ -50,7 +49,7 @@ def forward_pass(plan: PlannedNetwork, network: Network, task: Task, taped: bool
     engine = plan.engine_for(task)
     compiled, guard = time.perf_counter(), guard_of(plan, taped)
     spikes, state, tallies, go_back = engine.forward(replace(task, probes=task.probes + probes), taped)
-    state = made_by(state if plan.setup.on_device else read_whole(state), network)
+    state = made_by(state, network)
     kept = [probe.kept for probe in task.probes]
     seconds = {"compile": compiled - started, "simulate": time.perf_counter() - compiled}
     result = Result(network, batch_size, task.ticks, spikes, kept, state, plan.setup.engine, seconds)

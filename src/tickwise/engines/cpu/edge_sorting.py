@@ -1,15 +1,19 @@
 """The loops over all edges that build a plan."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tickwise.engines.plan.interface import require_port_capacity
 from tickwise.numerics.exact import step_exponents
 from tickwise.runtime.loops import loop
+from tickwise.runtime.threads import Workers
 
 ROW = np.dtype([("first_edge", "i8"), ("n_edges", "i4"), ("key", "u4")])
 RADIX = 256
+_EDGES_PER_THREAD = 2**17
 
 
 class Columns(NamedTuple):
@@ -124,19 +128,44 @@ def put(values: np.ndarray, places: np.ndarray, destination: np.ndarray) -> None
         destination[places[edge]] = values[edge]
 
 
+def in_pieces(function: Callable[[slice], Any], n_edges: int, workers: Workers | None) -> list[Any]:
+    """Call a function on stretches of some edges: one for each thread that has enough to do."""
+    n_pieces = min(workers.n_threads, n_edges // _EDGES_PER_THREAD) if workers else 1
+    if not workers or n_pieces < 2:
+        return [function(slice(None))]
+    return workers.map(
+        function, [slice(n_edges * i // n_pieces, n_edges * (i + 1) // n_pieces) for i in range(n_pieces)]
+    )
+
+
 def scale_to_grids(
-    slots: np.ndarray, types: np.ndarray, weights: np.ndarray, basis: np.ndarray, n_slots: int
+    slots: np.ndarray,
+    types: np.ndarray,
+    weights: np.ndarray,
+    basis: np.ndarray,
+    n_slots: int,
+    workers: Workers | None = None,
 ) -> tuple[np.ndarray, bool]:
     """Choose each slot's grid, and put the weights in its steps.
 
     Return the steps' exponents, and whether all weights are whole steps.
     """
-    terms = (slots, types, weights, np.abs(basis).max(axis=1))
-    largest_term, n_nonzero = np.zeros(n_slots), np.zeros(n_slots, np.int64)
-    _survey_terms(*terms, largest_term, n_nonzero)
-    require_port_capacity(n_nonzero)
-    exponents = step_exponents(largest_term, n_nonzero)
-    return exponents, _scale_weights(*terms, np.ldexp(1.0, -exponents), False) == 0
+    largest_basis = np.abs(basis).max(axis=1)
+
+    def terms(piece: slice) -> tuple[np.ndarray, ...]:
+        return slots[piece], types[piece], weights[piece], largest_basis
+
+    def survey(piece: slice) -> tuple[np.ndarray, np.ndarray]:
+        found = np.zeros(n_slots), np.zeros(n_slots, np.int64)
+        _survey_terms(*terms(piece), *found)
+        return found
+
+    largest_terms, counts = zip(*in_pieces(survey, len(slots), workers), strict=True)
+    require_port_capacity(n_nonzero := reduce(np.add, counts))
+    exponents = step_exponents(reduce(np.maximum, largest_terms), n_nonzero)
+    factors = np.ldexp(1.0, -exponents)
+    n_fractions = in_pieces(lambda piece: _scale_weights(*terms(piece), factors, False), len(slots), workers)
+    return exponents, not any(n_fractions)
 
 
 def snap_to_grids(slots: np.ndarray, types: np.ndarray, weights: np.ndarray, exponents: np.ndarray) -> None:

@@ -85,10 +85,10 @@ class CpuEngine:
         compiled = self.compiled
         self._tune_for(task)
         with Workers(self.n_threads) as workers:
-            runner = TrialRunner(compiled, task, workers)
+            runner, common = TrialRunner(compiled, task, workers), compiled.packing.common_cells(task.state)
 
             def run_trial(index: int) -> tuple[Trial, dict[str, np.ndarray]]:
-                trial = compiled.packing.trial(task.state, index)
+                trial = compiled.packing.trial(task.state, index, common)
                 trial.plastic = runner.plastic.start(index) if runner.plastic else None
                 events = advance(runner, trial) if advance else runner.advance(trial, task.ticks.stop)
                 if runner.plastic and trial.plastic:

@@ -93,12 +93,20 @@ class Synapses:
     def set_weights(self, weights: np.ndarray, workers: Workers) -> None:
         """Take the weights of all edges, projection after projection, and choose the grids anew."""
 
-        def reweigh(index: int) -> None:
+        def reweigh(index: int, helpers: Workers | None = None) -> None:
             of_part = slice(self.bounds[index, 0], self.bounds[index, -1])
-            edge_sorting.take(weights, self._origins[of_part], self.edges["weight"][of_part])
-            self._scale_to_grid(index)
+            origins, taken = self._origins[of_part], self.edges["weight"][of_part]
+            edge_sorting.in_pieces(
+                lambda piece: edge_sorting.take(weights, origins[piece], taken[piece]), len(taken), helpers
+            )
+            self._scale_to_grid(index, helpers)
 
-        workers.map(reweigh, range(len(self.parts)))
+        # Where threads take whole trials, there can be far fewer parts than threads.
+        if 2 * len(self.parts) <= workers.n_threads:
+            for index in range(len(self.parts)):
+                reweigh(index, workers)
+        else:
+            workers.map(reweigh, range(len(self.parts)))
 
     def possible_forms(self, part: Part) -> list[SumForm]:
         """The weights choose among these. Terms with a basis, and plastic edges, always count in steps."""
@@ -252,13 +260,13 @@ class Synapses:
         tiles, self.places[index] = found or (None, self.places[index])
         return tiles
 
-    def _scale_to_grid(self, index: int) -> None:
+    def _scale_to_grid(self, index: int, helpers: Workers | None = None) -> None:
         part = self.parts[index]
         edges = self.edges[self.bounds[index, 0] : self.bounds[index, -1]]
         typed = "type" in (edges.dtype.names or ())
         types = edges["type"] if typed else np.ndarray(len(edges), np.uint16, np.zeros(1), strides=(0,))
         exponents, are_whole = edge_sorting.scale_to_grids(
-            edges["slot"], types, edges["weight"], self.basis, part.n_slots
+            edges["slot"], types, edges["weight"], self.basis, part.n_slots, helpers
         )
         self.scales[part.first_slot :][: part.n_slots] = exponents + _FLOAT64_BIAS
         form = self.forms[index] = self.possible_forms(part)[-1 if are_whole else 0]

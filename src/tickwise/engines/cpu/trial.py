@@ -16,7 +16,7 @@ from tickwise.engines.cpu.synapses import COLUMN_ALIGNMENT, Synapses
 from tickwise.engines.plan.states import Packed
 from tickwise.engines.plan.unread import Unread, packed_form
 from tickwise.network.result import Spikes, State
-from tickwise.runtime.machine_code import aligned_zeros
+from tickwise.runtime.machine_code import aligned_empty, aligned_zeros
 
 
 @dataclass(eq=False)
@@ -41,10 +41,18 @@ class Packing:
         self._longest_delay = synapses.longest_delay
         self._history_shape = (synapses.history_ticks, synapses.n_columns)
 
-    def trial(self, state: State, index: int) -> Trial:
+    def common_cells(self, state: State) -> np.ndarray | None:
+        """Pack the cells once if they are broadcast over the trials, as those of tick 0 are."""
+        if packed_form(state.cells):
+            return None
+        arrays = [values for groups in state.cells.values() for group in groups for values in group.values()]
+        is_common = all(len(values) > 1 and not values.strides[0] for values in arrays)
+        return self._packed_cells(state, 0) if is_common else None
+
+    def trial(self, state: State, index: int, common_cells: np.ndarray | None = None) -> Trial:
         cells, flying = packed_form(state.cells), packed_form(state.in_flight)
-        is_packed = cells and cells.by is self
-        memory = _aligned_copy(cells.trials[index]) if is_packed else self._packed_cells(state, index)
+        packed = cells.trials[index] if cells and cells.by is self else common_cells
+        memory = self._packed_cells(state, index) if packed is None else _aligned_copy(packed)
         is_packed = flying and flying.by is self and flying.tick == state.tick
         spikes = flying.trials[index] if is_packed else self._packed_spikes(state, index)
         return Trial(index, state.tick, memory, *spikes)
@@ -133,6 +141,6 @@ def take_other_ranks_cells(layout: Layout, parts: list[Part], trial: Trial) -> N
 
 
 def _aligned_copy(state: np.ndarray) -> np.ndarray:
-    copy = aligned_zeros(len(state), np.uint8)
+    copy = aligned_empty(len(state), np.uint8)
     copy[:] = state
     return copy

@@ -1,6 +1,6 @@
 """The kernel that takes a span of cells one tick back, made from the adjoint of the cell's program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,16 +44,24 @@ def carried_record(adjoint: Program, lanes: int) -> np.dtype:
 
 
 def adjoint_kernel(
-    placed: PlacedGroup, adjoint: Program, constants: ConstantsForm, lanes: int, dtype: np.dtype, n_bases: int
+    placed: PlacedGroup,
+    adjoint: Program,
+    constants: ConstantsForm,
+    lanes: int,
+    dtype: np.dtype,
+    n_bases: int,
+    past_caches: bool,
 ) -> str:
     """Return a kernel of (adjoint arguments, ticks since the pass began, the tick's tape, its credit).
 
-    It takes and clears the credit, and writes the adjoint of every pair of its cells.
+    It takes and clears the credit, and writes the adjoint of every pair of its cells. Where those go
+    `past_caches`, their old values are not read in first.
     """
     kernel, vector_bytes = Kernel(4), lanes * dtype.itemsize
     arguments, elapsed, tapes, credits = kernel.arguments
     span = kernel.load_words(arguments, adjoint_arguments(adjoint))
     shared, record = constants.load_shared(span), carried_record(adjoint, lanes)
+    write = kernel.store_past_caches if past_caches else kernel.store
 
     with kernel.loop(0, (span["n_cells"] + (placed.lanes - 1)) >> (placed.lanes.bit_length() - 1)) as block:
         tape = tapes + span["tape_offset"] + block * placed.tape_block.itemsize
@@ -104,8 +112,14 @@ def adjoint_kernel(
             for port in range(placed.group.dynamics.n_ports):
                 slot = block * placed.slots_per_block + port * placed.lanes + place
                 _write_pairs(
-                    span, slot, [values["port", port * width + basis] for basis in range(width)], n_bases
+                    span,
+                    slot,
+                    [values["port", port * width + basis] for basis in range(width)],
+                    n_bases,
+                    write,
                 )
+    if past_caches:
+        kernel.fence()
     return kernel.finish()
 
 
@@ -141,7 +155,13 @@ def _words_by_trial(placed: PlacedGroup, bits: Vector, trial_bytes: Vector, lane
     return words
 
 
-def _write_pairs(span: Mapping[Any, Vector], slot: Vector, by_basis: list[Vector], n_bases: int) -> None:
+def _write_pairs(
+    span: Mapping[Any, Vector],
+    slot: Vector,
+    by_basis: list[Vector],
+    n_bases: int,
+    write: Callable[[Vector, Vector], None],
+) -> None:
     kernel, dtype, lanes = slot.kernel, by_basis[0].dtype, by_basis[0].lanes or 1
     start, stop = (kernel.load(span["first_pair"] + 8 * (slot + offset), np.int64) for offset in (0, 1))
     with kernel.loop(start, stop) as index:
@@ -156,4 +176,4 @@ def _write_pairs(span: Mapping[Any, Vector], slot: Vector, by_basis: list[Vector
             kernel.load(row + basis * dtype.itemsize, dtype) * adjoint
             for basis, adjoint in enumerate(by_basis)
         ]
-        kernel.store(span["adjoints"] + place * (lanes * dtype.itemsize), sum(terms[1:], terms[0]))
+        write(span["adjoints"] + place * (lanes * dtype.itemsize), sum(terms[1:], terms[0]))

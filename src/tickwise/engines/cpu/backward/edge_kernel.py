@@ -54,7 +54,7 @@ def edge_kernel(lanes: int, dtype: np.dtype, with_credit: bool, edges_ahead: int
             with kernel.when(row["n_twins"] == 2):
                 crossing.add_credit([row, load_record(address + ROW.itemsize, ROW)], 0, False)
         with kernel.when(fired.lane_bits() != 0):
-            crossing.add_weight_gradients(row, fired)
+            crossing.add_weight_gradients(row, fired, 0 if with_credit else edges_ahead)
     return kernel.finish()
 
 
@@ -103,10 +103,14 @@ class _Crossing:
         for row, total in zip(rows, totals, strict=True):
             kernel.store(self._credit_of(row), total.get())
 
-    def add_weight_gradients(self, row: Record, fired: Vector) -> None:
+    def add_weight_gradients(self, row: Record, fired: Vector, edges_ahead: int) -> None:
         """A vector of sums takes all lanes' terms in registers. If a level must rise, it does so again."""
         kernel, stop = self._kernel, row["first_edge"] + row["n_edges"]
         with kernel.loop(row["first_edge"], stop, EDGE_LANES) as edge:
+            if edges_ahead:
+                for index in range(EDGE_LANES):
+                    self._prefetch_vector(self._adjoints_of(edge + edges_ahead + index))
+                prefetch_sums(*self._sums, edge + edges_ahead, self._dtype)
             in_row = kernel.constant(range(EDGE_LANES), np.int64) < stop - edge
             sums = BinnedVector(*self._sums, edge, self._dtype)
             steps, exponent = self._snapped_terms(row, fired, edge, sums)

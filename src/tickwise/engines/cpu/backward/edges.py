@@ -5,7 +5,7 @@ A pair is a slot with a synapse type. The basis is contracted once per pair, and
 
 import numpy as np
 
-from tickwise.compiler.vector import Vector
+from tickwise.compiler.vector import VECTOR_BYTES, Vector
 from tickwise.engines.cpu.edge_sorting import take
 from tickwise.engines.cpu.layout import offset_of
 from tickwise.engines.cpu.parts import equal_shares
@@ -28,13 +28,14 @@ PAIR = np.dtype([("type", "i4"), ("place", "i4")])
 # so that its vectors do not reach into another's.
 EDGE_LANES = 8
 _GAP_EDGES = 2 * EDGE_LANES
-# Adjoints are fetched so many edges before they are needed: early, if they are too many for the last cache.
-_EDGES_AHEAD, _EDGES_FAR_AHEAD, _CACHED_BYTES = 32, 96, 2**24
+# Adjoints are fetched so many edges before they are needed: earlier, if they are too many for the caches.
+EDGES_AHEAD, EDGES_FAR_AHEAD, _CACHED_BYTES = 48, 112, 2**25
 # Rows either pass credit back, or only add to weight gradients.
 WITH_CREDIT, WEIGHTS_ONLY, N_KINDS = 0, 1, 2
 _EDGES_PER_ROW_OVERHEAD = 8
 # Rows go by delay within bands of sources, since neighbours with one delay tend to share their pairs.
-_SOURCES_PER_BAND = 512
+# A band is short, so that it has few classes of sources, and their pairs stay in the cache between delays.
+_SOURCES_PER_BAND = 64
 # A member's rows are cut into several shares where each is still worth a claim, so that others can help out.
 _EDGES_PER_SHARE, _MOST_SHARES_PER_MEMBER = 2**14, 64
 
@@ -93,16 +94,17 @@ class BackwardEdges:
         self.shares_per_member = min(max(fitting, 1), _MOST_SHARES_PER_MEMBER) if n_members > 1 else 1
         share_of_row = self._list_rows(edges.row_keys, edges.row_lengths, n_members * self.shares_per_member)
 
-        n_places = len(edges.origins) + _GAP_EDGES * len(self.first_row) + _EDGES_FAR_AHEAD
+        n_places = len(edges.origins) + _GAP_EDGES * len(self.first_row) + EDGES_FAR_AHEAD + EDGE_LANES
         used = np.arange(len(edges.origins)) + _GAP_EDGES * np.repeat(share_of_row + 1, self.rows["n_edges"])
         self.pairs, self.origins = np.zeros(n_places, np.int32), np.full(n_places, -1, np.int32)
         self.pairs[used], self.origins[used] = place_of_pair[edges.pair_of_edge], edges.origins
         self.weights = np.zeros(n_places, edge_dtype)
         _pair_twins(self.rows, self.pairs)
 
-    def edges_ahead(self, lanes: int) -> int:
-        n_bytes = len(self.slot_pairs) * lanes * self.weights.itemsize
-        return _EDGES_AHEAD if n_bytes <= _CACHED_BYTES else _EDGES_FAR_AHEAD
+    def outgrow_caches(self, lanes: int) -> bool:
+        """Whether the pairs' adjoints come from main memory. Narrow ones share their cache lines."""
+        vector_bytes = lanes * self.weights.itemsize
+        return vector_bytes >= VECTOR_BYTES and len(self.slot_pairs) * vector_bytes > _CACHED_BYTES
 
     def set_weights(self, weights: np.ndarray, places: slice) -> None:
         if len(weights):

@@ -12,7 +12,7 @@ from tickwise.compiler.graph import Program
 from tickwise.engines.cpu.backward.cell_kernel import adjoint_kernel
 from tickwise.engines.cpu.backward.checkpoints import lines_to_keep
 from tickwise.engines.cpu.backward.edge_kernel import edge_kernel
-from tickwise.engines.cpu.backward.edges import BackwardEdges
+from tickwise.engines.cpu.backward.edges import EDGES_AHEAD, EDGES_FAR_AHEAD, BackwardEdges
 from tickwise.engines.cpu.backward.tile_kernels import history_kernel, tile_kernel
 from tickwise.engines.cpu.backward.tiles import GradientTiles
 from tickwise.engines.cpu.constants import Constants, uniform_names
@@ -80,7 +80,8 @@ class BackwardPlan:
         self.constants[placed] = Constants(placed, self.adjoints[placed], values, uniform_names(values))
 
     def cell_kernel(self, placed: PlacedGroup, lanes: int) -> int:
-        form = (self.constants[placed].form, lanes, self.dtype, self.edges.basis.shape[1])
+        pairs = (self.edges.basis.shape[1], self.edges.outgrow_caches(lanes))
+        form = (self.constants[placed].form, lanes, self.dtype, *pairs)
         return kernel_by_key(
             (placed.form, self.adjoints[placed].signature, *form),
             lambda: adjoint_kernel(placed, self.adjoints[placed], *form),
@@ -88,7 +89,10 @@ class BackwardPlan:
 
     def edge_kernels(self, lanes: int) -> np.ndarray:
         """Return a kernel for each kind of row."""
-        kinds = ((True, self.edges.edges_ahead(lanes)), (False, 0))
+        kinds = (
+            (True, EDGES_FAR_AHEAD if self.edges.outgrow_caches(lanes) else EDGES_AHEAD),
+            (False, EDGES_AHEAD),
+        )
         return np.array([kernel_address(edge_kernel(lanes, self.dtype, *kind)) for kind in kinds])
 
     def tile_kernels(self, lanes: int) -> tuple[int, int]:
