@@ -1,6 +1,7 @@
 """A simulation that is stopped, killed or extended gives the files of one that ran straight through."""
 
 import errno
+import gc
 import json
 import shutil
 import signal
@@ -139,6 +140,9 @@ def test_a_failure_after_the_last_piece_loses_no_long_run(tmp_path, monkeypatch,
         with pytest.raises((KeyboardInterrupt, tickwise.TickwiseError)) as stop:
             job.run(out)
     if not saved:
+        # Windows may list a removed file while it is open, as the log is through the error's frames.
+        del stop
+        gc.collect()
         assert not any(path.is_file() for path in out.rglob("*"))
         return
     assert saved_ticks(out) == saved

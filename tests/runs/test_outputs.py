@@ -4,7 +4,6 @@ import csv
 import json
 
 import h5py
-import libsonata
 import numpy as np
 import pytest
 from sonata_models import RELAYED, dpointnet, fired, relay
@@ -25,6 +24,7 @@ def read_csv(path):
     ("order", "sorting", "key"), [(None, "by_time", None), ("id", "by_id", lambda spike: spike[1])]
 )
 def test_libsonata_reads_the_spikes_and_the_csv_agrees(tmp_path, order, sorting, key):
+    libsonata = pytest.importorskip("libsonata")
     folder = relay(tmp_path)
     folder.nodes("=quiet cells", 1, [folder.cell_type("iaf_psc_delta", "lif", {"t_ref": 0.1})])
     folder.config["output"] |= {"spikes_file_csv": "spikes.csv", "spikes_sort_order": order}
@@ -67,6 +67,7 @@ def test_a_report_holds_every_tick_in_full_precision(tmp_path):
 
 
 def test_libsonata_reads_a_float32_report_of_a_window(tmp_path):
+    libsonata = pytest.importorskip("libsonata")
     voltages = with_report(tmp_path, dtype="float32", dt=0.5, start_time=2.0, end_time=6.2)
     population = libsonata.ElementReportReader(str(tmp_path / "output/voltage.h5"))["cells"]
     frame = population.get(node_ids=[25])
