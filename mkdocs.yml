@@ -111,6 +111,7 @@ nav:
       - api/potentials.md
   - Project:
       - performance.md
+      - platforms.md
       - architecture.md
       - changelog.md
       - contributing.md

@@ -152,7 +152,7 @@ def test_several_inferences_keep_their_files_and_number_their_trials_on(tmp_path
     folder.config["inference"]["parameters"] = [{"name": "../short", "seq_len": 30}, {"batch_size": 2}]
     job, shares = tickwise.load(folder.save()), []
     run = job.run(progress=shares.append)
-    names = [str(path.relative_to(tmp_path / "output")) for path in run.files]
+    names = [path.relative_to(tmp_path / "output").as_posix() for path in run.files]
     assert names[:2] == ["run.json", "run_details.h5"]
     assert [n for n in names if n.endswith("spikes.h5")] == ["___short/spikes.h5", "inference_1/spikes.h5"]
     assert [(r.state.tick, r.batch_size) for r in run.results.values()] == [(30, 1), (60, 2)]

@@ -263,7 +263,9 @@ def test_paths_as_people_type_them(tmp_path, monkeypatch):
     folder.config["output"] = {"output_dir": ".\\out_${date}", "spikes_file": "$time\\spikes.h5"}
     run = tickwise.load(folder.save()).run(engine="reference")
     [path] = [path for path in run.files if path.name == "spikes.h5"]
-    assert re.fullmatch(r"home/model/out_\d{4}-\d\d-\d\d/noon/spikes.h5", path.relative_to(tmp_path).as_posix())
+    assert re.fullmatch(
+        r"home/model/out_\d{4}-\d\d-\d\d/noon/spikes.h5", path.relative_to(tmp_path).as_posix()
+    )
     assert written(path) == RELAYED
 
 

@@ -141,6 +141,7 @@ def test_a_failure_after_the_last_piece_loses_no_long_run(tmp_path, monkeypatch,
             job.run(out)
     if not saved:
         # Windows may list a removed file while it is open, as the log is through the error's frames.
+        error.__traceback__ = None
         del stop
         gc.collect()
         assert not any(path.is_file() for path in out.rglob("*"))

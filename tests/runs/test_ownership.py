@@ -31,7 +31,9 @@ EVERY_OUTPUT = [
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
 
 
 def with_every_output(path):
@@ -47,7 +49,7 @@ def run(config, *arguments, **options):
 
 def require_refusal(config, root, message, *arguments, **options):
     before = contents(root)
-    with pytest.raises(tickwise.InputError, match=message):
+    with pytest.raises(tickwise.InputError, match=message.replace("/", r"[/\\]")):
         run(config, *arguments, progress=lambda share: pytest.fail("the run started"), **options)
     assert contents(root) == before
 

@@ -1,6 +1,7 @@
 """Whose a checkpoint is, when training may begin anew, and which weights are saved."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -50,7 +51,9 @@ def test_a_checkpoint_in_a_shared_folder_knows_its_config(tmp_path, names):
     first, second = two_configs(tmp_path, names)
     interrupt(first)
     for options in ({}, {"resume": True}):
-        with pytest.raises(tickwise.InputError, match=f"is from {first}, so only that config .*--restart"):
+        with pytest.raises(
+            tickwise.InputError, match=f"is from {re.escape(str(first))}, so only that config .*--restart"
+        ):
             tickwise.load(second).run(**options)
     assert tickwise.load(first).run(resume=True).training.resumed_after == 3
 

@@ -3,6 +3,8 @@
 import ctypes
 from typing import Any
 
+from tickwise.errors import InputError
+
 
 def put_off_start() -> None:
     """Keep the import of mpi4py from starting MPI, during which no other thread could run."""
@@ -27,7 +29,12 @@ def mpi_function(name: str) -> int:
     from mpi4py import MPI
 
     # Symbols are also looked up in the MPI library that mpi4py's own module has loaded.
-    return function_address(ctypes.CDLL(MPI.__file__)[name])
+    try:
+        return function_address(ctypes.CDLL(MPI.__file__)[name])
+    except AttributeError:
+        raise InputError(
+            f"{name} cannot be reached through mpi4py, as on Windows; use threads in one process, or WSL"
+        ) from None
 
 
 def function_address(function: Any) -> int:
