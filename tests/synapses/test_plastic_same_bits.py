@@ -10,12 +10,13 @@ from networks import assert_same_bits, assert_same_result, assert_same_state
 from plastic_networks import DT_MS, INPUTS, crossing_zero, plastic_network, run_plastic
 
 import tickwise
-from tickwise import InputError, Network, SentRecording, Simulator, cells, synapses
+from tickwise import Edges, InputError, Network, SentRecording, Simulator, cells, synapses
 from tickwise.conformance import traces
 from tickwise.engines.cpu import parts, plan, runner
 from tickwise.engines.cpu.plastic import bundle, form
 from tickwise.network import Uniform
 from tickwise.network.array_trees import pack, state_as_tree, state_from_tree, unpack
+from tickwise.network.pieces import PIECE_EDGES
 from tickwise.network.variants import with_weights
 from tickwise.runtime.ranks import world
 from tickwise.stimuli import Poisson
@@ -149,17 +150,33 @@ def test_what_was_sent(threads):
     assert_same_bits(sent_over_long_rows(threads=threads), records)
 
 
+def interleaved_groups():
+    """Threads read its edges in three pieces, and each rank's rows lie between those of the others."""
+    network, rng = Network(DT_MS), np.random.default_rng(0)
+    kinds = [cells.iaf_psc_delta(I_e=500.0, refractory_input=flag) for flag in (False, True)]
+    network.add_population("cells", 200, list(zip(kinds, np.arange(200).reshape(-1, 2).T, strict=True)))
+    edges = Edges(*rng.integers(200, size=(2, 2 * PIECE_EDGES + 1)), 0.01, 2)
+    network.connect("cells", "cells", edges, synapse=synapses.stdp_synapse())
+    return tickwise.simulate(network, 20.0, engine="cpu", threads=2).digest
+
+
 def everything_on_a_rank():
     result, threads = run_plastic(threads=1), 1 + world().rank % 2
     resumed = run_plastic(39, threads=threads, state=run_plastic(121, route="gather").state)
-    return result.digest, result.recordings, resumed.state, sent_over_long_rows(threads=1)
+    return (
+        result.digest,
+        result.recordings,
+        resumed.state,
+        interleaved_groups(),
+        sent_over_long_rows(threads=1),
+    )
 
 
 @needs_mpi
 def test_ranks():
     values = on_ranks(3, everything_on_a_rank)
-    for digest, recordings, state, _ in values:
-        assert digest == expected().digest
+    for digest, recordings, state, interleaved, _ in values:
+        assert (digest, interleaved) == (expected().digest, interleaved_groups())
         for found, samples in zip(recordings, expected().recordings, strict=True):
             assert_same_bits(found, samples)
         assert_same_state(state, expected().state)

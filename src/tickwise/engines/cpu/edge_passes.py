@@ -23,7 +23,10 @@ _BYTES_PER_PIECE = 64 * PIECE_EDGES
 
 
 class Sorting(NamedTuple):
-    """Where a projection's edges go: the part of each row of its target, and the bucket of each source."""
+    """Where a projection's edges go: the part of each row of its target, and the bucket of each source.
+
+    A row of another rank has -1, or any part of this rank.
+    """
 
     parts: np.ndarray
     buckets: np.ndarray

@@ -46,6 +46,7 @@ class SortedPlasticEdges:
         indices = indices[indices < len(parts)]
         n_pairs = len(indices) * projection.source.size
         require_memory(48 * n_pairs, f"the traces of projection {projection.name!r}", "use fewer threads")
+        self._bundle_of_row[~self._is_local] = -1
         sorting = Sorting(self._bundle_of_row, np.arange(projection.source.size, dtype=np.int32))
         passes = EdgePasses(layout, {projection: sorting}, workers)
         counts, shared_weight = self._survey(passes, len(indices))
