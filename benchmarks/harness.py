@@ -64,9 +64,11 @@ class Bench:
         ]
         best = {side: min((m for s, m in medians if s == side), key=_seconds) for side, _ in medians}
         if other := best.pop("commit", None):
-            now, then = _seconds(best["tickwise"]), _seconds(other)
-            times = {"This tree (s)": f"{now:.3g}", "The commit (s)": f"{then:.3g}"}
-            self.commit_rows.append({"Work": work, **times, "Speed-up": f"{then / now:.2f}×"})
+            for key, name in (("first_seconds", f"{work}, first run"), ("seconds", work)):
+                if key in other and key in best["tickwise"]:
+                    now, then = best["tickwise"][key], other[key]
+                    times = {"This tree (s)": f"{now:.3g}", "The commit (s)": f"{then:.3g}"}
+                    self.commit_rows.append({"Work": name, **times, "Speed-up": f"{then / now:.2f}×"})
         return best
 
     def _run_worker(self, side: str, work: str, arguments: dict[str, Any]) -> Measurement:

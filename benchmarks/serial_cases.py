@@ -1,6 +1,7 @@
 """The parts of a run that do not get faster with more cores.
 
-Each part shows its serial time, plus what its threaded sections would take on that many cores.
+Each part shows its serial time, plus what its threaded sections would take on that many cores. The share
+and the speed-up are beside the time of a plan for one core, which has the least work.
 """
 
 import dataclasses
@@ -35,19 +36,22 @@ def serial_shares(bench: Bench) -> list[dict[str, str]]:
     rows, alone = [], dataclasses.replace(bench, commit=None)
     with tempfile.TemporaryDirectory() as folder:
         for name, work in _works(bench, Path(folder)):
-            for n_cores in CORE_COUNTS:
-                run = alone.measure("serial_shares", ["tickwise"], n_cores=n_cores, **work)["tickwise"]
+            one, *runs = (
+                alone.measure("serial_shares", ["tickwise"], n_cores=n_cores, **work)["tickwise"]
+                for n_cores in (1, *CORE_COUNTS)
+            )
+            for n_cores, run in zip(CORE_COUNTS, runs, strict=True):
                 parts = {
                     f"{part.capitalize()} (ms)": f"{1e3 * serial:.1f} + {1e3 * run['shared_out'][part]:.1f}"
                     for part, serial in run["serial"].items()
                 }
                 on_cores = sum([*run["serial"].values(), *run["shared_out"].values()])
                 rows.append(
-                    {"Work": name, "Cores": str(n_cores), "CPU time (s)": f"{run['seconds']:.3g}"}
+                    {"Work": name, "Cores": str(n_cores), "One core (s)": f"{one['seconds']:.3g}"}
                     | parts
                     | {
-                        "Serial share": f"{sum(run['serial'].values()) / run['seconds']:.1%}",
-                        "Speed-up allowed": f"{run['seconds'] / on_cores:.1f}×",
+                        "Serial share": f"{sum(run['serial'].values()) / one['seconds']:.1%}",
+                        "Speed-up allowed": f"{one['seconds'] / on_cores:.1f}×",
                     }
                 )
     return rows

@@ -43,7 +43,7 @@ def _waking_seconds(n_threads: int) -> float:
             started = time.thread_time()
             workers.map(lambda _: barrier.wait(), range(n_threads))
             spent.append(time.thread_time() - started)
-    return min(spent) / (n_threads - 1)
+    return min(spent) / max(n_threads - 1, 1)
 
 
 class Meter:

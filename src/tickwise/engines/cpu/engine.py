@@ -8,7 +8,7 @@ import numpy as np
 from tickwise.compiler.graph import Program
 from tickwise.engines.cpu import idle_ports, lean
 from tickwise.engines.cpu.layout import Layout
-from tickwise.engines.cpu.parts import cut_into_parts, share_among, worthwhile_team_size
+from tickwise.engines.cpu.parts import cut_into_parts, share_among, team_speed_up, worthwhile_team_size
 from tickwise.engines.cpu.plan import CompiledNetwork
 from tickwise.engines.cpu.runner import TrialRunner
 from tickwise.engines.cpu.spike_lists import by_population, spikes_of_batch
@@ -20,6 +20,9 @@ from tickwise.network.population import CellGroup
 from tickwise.network.result import Spikes, State
 from tickwise.runtime.resources import thread_count
 from tickwise.runtime.threads import Workers
+
+# From so many on, trials that leave some threads idle may still end sooner than a team of all would.
+_MANY_TRIALS = 8
 
 
 class CpuEngine:
@@ -36,6 +39,7 @@ class CpuEngine:
         self._placed = {placed.group: placed for placed in layout.groups}
         n_threads = thread_count(setup.threads)
         self._useful_threads = n_threads if setup.threads else worthwhile_team_size(layout, n_threads)
+        self._team_speed_up = team_speed_up(layout, self._useful_threads)
         # To plan again would read the edges again. A team serves any batch, and has much to share here.
         self._keeps_its_team = is_plain and setup.master_dtype is not None and not can_hold(setup.network)
         team_size = self._team_size(task)
@@ -75,7 +79,9 @@ class CpuEngine:
 
     def _team_size(self, task: Task) -> int:
         """Threads take whole trials where there are enough. Ranks trade the spikes of one trial at a time."""
-        shares_cells = self._useful_threads > len(task.trials) or self._setup.ranks.size > 1
+        n_trials = len(task.trials)
+        most_at_once = self._team_speed_up if n_trials >= _MANY_TRIALS else self._useful_threads
+        shares_cells = most_at_once > n_trials or self._setup.ranks.size > 1
         return self._useful_threads if shares_cells or self._keeps_its_team else 1
 
     def run(

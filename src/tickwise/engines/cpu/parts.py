@@ -123,6 +123,12 @@ def worthwhile_team_size(layout: Layout, n_threads: int) -> int:
     return int(np.clip(local_ns // (_NS_PER_MEETING * layout.n_stages), 1, n_threads))
 
 
+def team_speed_up(layout: Layout, n_members: int) -> float:
+    """Estimate a team's speed beside one thread's. Larger teams lose more in each tick."""
+    local_ns = block_costs_ns(layout).sum()
+    return local_ns / (local_ns / n_members + _NS_PER_MEETING * layout.n_stages * np.log2(n_members))
+
+
 def equal_shares(costs: np.ndarray, n_members: int) -> np.ndarray:
     """Return the member for each of a row of tasks, rising, so that all have about the same to do."""
     return ((np.cumsum(costs) - costs / 2) * n_members / costs.sum()).astype(int)
