@@ -1,7 +1,7 @@
 """The parts of a run that do not get faster with more cores.
 
 Each part shows its serial time, plus what its threaded sections would take on that many cores. The share
-and the speed-up are beside the time of a plan for one core, which has the least work.
+and the speed-up are beside the least CPU time of any plan, which is mostly that for one core.
 """
 
 import dataclasses
@@ -40,6 +40,7 @@ def serial_shares(bench: Bench) -> list[dict[str, str]]:
                 alone.measure("serial_shares", ["tickwise"], n_cores=n_cores, **work)["tickwise"]
                 for n_cores in (1, *CORE_COUNTS)
             )
+            least = min(run["seconds"] for run in (one, *runs))
             for n_cores, run in zip(CORE_COUNTS, runs, strict=True):
                 parts = {
                     f"{part.capitalize()} (ms)": f"{1e3 * serial:.1f} + {1e3 * run['shared_out'][part]:.1f}"
@@ -47,11 +48,11 @@ def serial_shares(bench: Bench) -> list[dict[str, str]]:
                 }
                 on_cores = sum([*run["serial"].values(), *run["shared_out"].values()])
                 rows.append(
-                    {"Work": name, "Cores": str(n_cores), "One core (s)": f"{one['seconds']:.3g}"}
+                    {"Work": name, "Cores": str(n_cores), "One core (s)": f"{least:.3g}"}
                     | parts
                     | {
-                        "Serial share": f"{sum(run['serial'].values()) / one['seconds']:.1%}",
-                        "Speed-up allowed": f"{one['seconds'] / on_cores:.1f}×",
+                        "Serial share": f"{sum(run['serial'].values()) / least:.1%}",
+                        "Speed-up allowed": f"{least / on_cores:.1f}×",
                     }
                 )
     return rows
