@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from sonata_models import relay
+from systems import needs_posix
 
 from tickwise import load
 from tickwise.cli import main
@@ -182,6 +183,7 @@ def test_a_bad_option_is_named(option, failures):
 
 
 @pytest.mark.parametrize("command_line", [("diff", "x" * 300, "b"), ("build-v1", "x" * 300)])
+@needs_posix("error of its own for a name that is too long")
 def test_a_path_that_the_system_refuses_is_named(command_line, monkeypatch, capsys):
     assert command(monkeypatch, *command_line) == 1
     assert re.fullmatch(r"Error: .*too long: 'x+'\n", capsys.readouterr().err)

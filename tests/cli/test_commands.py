@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 import pytest
 from sonata_models import relay
+from systems import needs_posix
 from typer.testing import CliRunner
 
 import tickwise
@@ -75,6 +76,7 @@ def test_the_version_needs_no_numerical_library():
     assert "numpy" not in done.stderr
 
 
+@needs_posix("file names with control characters")
 def test_inspect_shows_the_model_and_writes_nothing(tmp_path):
     folder = relay(tmp_path)
     folder.replace("drive_cells_edge_types.csv", "1.0", "1.04")
