@@ -3,12 +3,15 @@
 import copy
 import importlib
 import itertools
+import runpy
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
+from tickwise.compiler.loops import entry
 from tickwise.errors import TickwiseError
+from tickwise.runtime import loops
 from tickwise.runtime.loops import inlined, loop
 
 FLOATS = [np.nan, -0.0, 0.0, -1.5, 0.1, np.inf]
@@ -187,3 +190,16 @@ def test_a_file_that_changed_after_its_import_is_not_compiled(tmp_path, monkeypa
     (tmp_path / "changing_loop.py").write_text("def answer():\n    return 22\n")
     with pytest.raises(TickwiseError, match="has changed since it was imported"):
         compiled()
+
+
+def test_code_is_not_stored_as_that_of_a_compiler_installed_after_the_import(tmp_path, monkeypatch):
+    def answer():
+        return 1
+
+    monkeypatch.setenv("TICKWISE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(entry, "__file__", str(tmp_path / "entry.py"))
+    before = runpy.run_path(loops.__file__)
+    (tmp_path / "entry.py").write_text("# An upgrade")
+    after = runpy.run_path(loops.__file__)
+    assert [imported["loop"](answer)() for imported in (before, after)] == [1, 1]
+    assert len(list((tmp_path / "kernels").iterdir())) == 2

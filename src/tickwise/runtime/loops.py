@@ -4,7 +4,6 @@
 """
 
 import ctypes
-import functools
 import hashlib
 import struct
 from collections.abc import Callable, Iterator
@@ -26,6 +25,9 @@ from tickwise.runtime.operating_system import YIELD_FUNCTION, emit_microseconds
 
 _WORD = ir.IntType(64)
 _LIBRARIES = ("llvmlite", "numpy")
+_COMPILER_FILES = [Path(__file__), Path(vector.__file__), *sorted(Path(entry.__file__).parent.glob("*.py"))]
+# Read now: after an upgrade under a running program, the files are those of another compiler.
+_COMPILER_VERSION = hashlib.sha256(b"".join(map(Path.read_bytes, _COMPILER_FILES))).hexdigest()
 
 
 class Loop(Inlined):
@@ -54,7 +56,7 @@ class Loop(Inlined):
     def _load(self, types: tuple[Any, ...]) -> Callable[[list[Any]], Any]:
         # The text of a named tuple's class leaves out the names of its fields.
         fields = [getattr(kind[0], "_fields", None) for kind in types if isinstance(kind, tuple)]
-        name = entry_name("loop", (list(_compiled_in(self, set())), types, fields, _compiler_version()))
+        name = entry_name("loop", (list(_compiled_in(self, set())), types, fields, _COMPILER_VERSION))
 
         def compile_loop() -> bytes:
             source, results, is_tuple = entry.loop_source(self.function, types)
@@ -87,12 +89,6 @@ def _caller(
         return results.unpack_from(row)[0] if result_format else None
 
     return call
-
-
-@functools.cache
-def _compiler_version() -> str:
-    paths = [Path(vector.__file__), *sorted(Path(entry.__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
 
 
 def _compiled_in(value: Any, seen: set[Any]) -> Iterator[Any]:
