@@ -1,11 +1,15 @@
 """The API pages show every public name, and the examples in docstrings run."""
 
+import pydoc
 import re
 import runpy
 import textwrap
 from pathlib import Path
 
+import griffe
 import pytest
+
+from tickwise import cells, synapses
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
@@ -14,7 +18,6 @@ SOURCES = {path: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("
 
 @pytest.fixture(scope="module")
 def site():
-    griffe = pytest.importorskip("griffe", reason="needs the docs extra")
     extension = runpy.run_path(str(ROOT / "docs/api_extension.py"))
     extensions = griffe.load_extensions(extension["ApiExtension"]())
     package = griffe.load("tickwise", search_paths=[ROOT / "src"], extensions=extensions)
@@ -55,6 +58,31 @@ def test_a_model_shows_its_parameters_with_their_defaults(site):
     _, shown, _ = site
     assert shown["tickwise.cells.glif_psc"].parameters["asc_decay"].default == "[0.003, 0.1]"
     assert shown["tickwise.synapses.stdp_synapse"].parameters["Wmax"].default == "100.0"
+
+
+def test_help_shows_what_the_site_shows_of_a_model(site):
+    _, shown, _ = site
+    for package in (cells, synapses):
+        for name, model in vars(package).items():
+            if hasattr(model, "defaults"):
+                # The site turns names into links, whose targets are left out here.
+                summary = shown[f"{package.__name__}.{name}"].docstring.value
+                words = re.findall(r"[A-Za-z]{4,}", re.sub(r"\]\[.*?\]|\[\*.*?\)", "", summary))
+                text = pydoc.render_doc(model, renderer=pydoc.plaintext)
+                assert words, name
+                assert all(word in text for word in words), name
+    assert "leaky(beta=0.9, threshold=1.0," in cells.leaky.__doc__
+    assert "Wmax=100.0" in synapses.stdp_synapse.__doc__
+    assert type(cells.leaky).__doc__.startswith("A neuron model.")
+
+
+def test_help_shows_your_own_cell_even_under_a_built_in_name():
+    @cells.cell_model(parameters={"gain": 2.0}, state={"v": 0.0})
+    def leaky(p, s, i):
+        """Forgets at once."""
+        return {"v": p.gain * i.current}, cells.ops.spike(s.v - 1.0)
+
+    assert leaky.__doc__ == "leaky(gain=2.0)\n\nForgets at once."
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from tickwise import models
 from tickwise.network.result import Result, Spikes, State
-from tickwise.report import overview, raster
+from tickwise.report import Activity, overview, raster
 
 
 def result_with(model, trial, tick, row):
@@ -33,6 +33,16 @@ def test_a_result_is_drawn_by_population():
     spikes = raster.plot_raster(result).axes[0]
     assert spikes.collections[0].get_offsets().tolist() == [[0.5, 0.5], [99.9, 80.5]]
     assert [label.get_text() for label in spikes.get_yticklabels()] == ["cells"]
+
+
+def test_a_window_keeps_the_times_of_the_run():
+    whole = Activity.of(result_with(models.cuba(100), [0, 0], [5, 700], [0, 80]), "cells")
+    for window in (whole.between(60, 80), whole.between(50).cells(slice(None)).between(60, 80)):
+        spikes, _, activity = raster.plot_raster([window]).axes
+        assert spikes.collections[0].get_offsets().tolist() == [[70.0, 80.5]]
+        assert spikes.get_xlim() == activity.get_xlim() == (60, 80)
+        assert window.tick.tolist() == [100]
+    assert raster.plot_raster([whole.between(60, 80), whole.between(0, 20)]).axes[0].get_xlim() == (0, 20)
 
 
 def test_a_large_network_is_sampled():

@@ -130,6 +130,7 @@ def cell_model(
 
         # A pickle names the model in the module of its function.
         derive.__module__ = step.__module__
+        derive.__doc__ = step.__doc__
         return CellModel(step.__name__, defaults, derive, surrogate or fast_sigmoid())
 
     return decorate

@@ -14,6 +14,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tickwise.cells.model_help import text_below_assignment, with_help
 from tickwise.cells.surrogates import Surrogate, triangular
 from tickwise.compiler.graph import Graph, Node
 from tickwise.errors import InputError
@@ -209,6 +210,7 @@ class Dynamics:
         return nodes, graph.value(spike, getattr(spike, "dtype", dtype))
 
 
+@with_help
 @dataclass(frozen=True, eq=False)
 class CellModel:
     """A neuron model. Call it with parameters to get a `Cell`.
@@ -237,6 +239,11 @@ class CellModel:
             if getattr(sys.modules.get(home), self.name, None) is self:
                 return pkgutil.resolve_name, (f"{home}:{self.name}",)
         return CellModel, tuple(vars(self).values())
+
+    def explanation(self) -> str | None:
+        if getattr(sys.modules["tickwise.cells"], self.name, None) is self:
+            return text_below_assignment(self.name, "tickwise.cells")
+        return self.derive.__doc__
 
     def __call__(self, **parameters: Any) -> Cell:
         for name in parameters:

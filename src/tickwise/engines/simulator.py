@@ -87,6 +87,10 @@ class Simulator:
     The first run makes the plan. Another is made when a batch goes from fewer trials than threads to more, or
     back, and when a run is so long that it pays to leave out the channels that no edge reaches.
 
+    On the CPU, a long run without plastic edges compiles further, faster kernels once, and then finds them in
+    the cache. Long means 5 × 10^7 cells × ticks × trials, with the ticks of earlier pieces, so one piece of a
+    closed loop can take longer than the others.
+
     Up to 2^24 edges are read once, and then held in about 9 bytes each. More are read twice, and again for
     each further plan, when `weights` are first given, and to go back to a projection's own. Beside
     `simulate`'s memory, an edge takes up to 8 bytes, and 16 more once `weights` have been given.

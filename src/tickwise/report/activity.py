@@ -28,7 +28,7 @@ class Activity:
         dt_ms: The length of a tick.
         name: Its label in plots.
         excitatory: It sets the colour in plots, if it is known.
-        first_tick: The tick of the run that is tick 0 here. `between` takes the run's times.
+        first_tick: The tick of the run that is tick 0 here. `between` and the plots use the run's times.
 
     Examples:
         ```python
@@ -71,7 +71,7 @@ class Activity:
 
     @classmethod
     def of(cls, result: Result, population: str) -> Activity:
-        """Take a population's spikes from a result. Time counts from the result's first tick."""
+        """Take a population's spikes from a result. Its `tick` counts from the result's first."""
         network, known = result.network, [cells.name for cells in result.network.cell_populations]
         if population not in known:
             raise InputError(f"the result has no cells named {population!r}; use one of {', '.join(known)}")
@@ -108,7 +108,10 @@ class Activity:
         return replace(self, **columns, n_cells=len(chosen), name=name)
 
     def between(self, start_ms: float, stop_ms: float | None = None) -> Activity:
-        """Keep the time from `start_ms` to before `stop_ms`, or to the end. It then counts from 0."""
+        """Keep the time from `start_ms` to before `stop_ms`, or to the end.
+
+        These are times of the run, also in a window of a window, and plots show them. `tick` counts from 0.
+        """
         first_ms, end_ms = to_ms([self.first_tick, self.first_tick + self.n_ticks], self.dt_ms).tolist()
         window_ms = [start_ms, end_ms if stop_ms is None else stop_ms]
         start, stop = (whole_ticks(window_ms, self.dt_ms, "an end of the window") - self.first_tick).tolist()
@@ -123,8 +126,9 @@ def part(activity: Activity, ticks: range, n_trials: int) -> Activity:
     """Keep some ticks of the first trials."""
     kept = (activity.tick >= ticks.start) & (activity.tick < ticks.stop) & (activity.trial < n_trials)
     tick, cell, trial = activity.tick[kept] - ticks.start, activity.cell[kept], activity.trial[kept]
+    start = activity.first_tick + ticks.start
     return replace(
-        activity, tick=tick, cell=cell, trial=trial, n_ticks=len(ticks), n_trials=n_trials, first_tick=0
+        activity, tick=tick, cell=cell, trial=trial, n_ticks=len(ticks), n_trials=n_trials, first_tick=start
     )
 
 

@@ -85,7 +85,8 @@ def overview(groups: Sequence[Activity], blocks: Blocks | None = None) -> Overvi
     bands = [Band(hz, *map(joined, zip(*kept, strict=True))) for hz, kept in zip(rates, pieces, strict=True)]
     varying = {kind: hz for kind, hz in fine_hz.items() if n_fine >= 4 and np.ptp(hz, axis=1).any()}
     spectra = {kind: welch(hz, fine_ms, max(SEGMENT_MS, 4 * fine_ms)) for kind, hz in varying.items()}
-    start_ms = float(to_ms(first.first_tick, first.dt_ms))
+    # Windows from different times share no clock but that from their starts.
+    start_ms = float(to_ms(first.first_tick, first.dt_ms)) * (len({g.first_tick for g in groups}) == 1)
     return Overview(bands, to_ms(edges, first.dt_ms), course, spectra, n_trials, n_fine * fine_ms, start_ms)
 
 

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 def plot_raster(groups: Result | Sequence[Activity]) -> Figure:
     """Draw the first trial's spikes and rate over time, and each group's mean rate over all trials.
 
-    The raster shows about 900 evenly spaced cells, until about 60,000 dots are drawn.
+    The raster shows about 900 evenly spaced cells, until about 60,000 dots are drawn. Times are those
+    of the run, unless the groups start at different ones: then they count from each group's start.
 
     Args:
         groups: A result, whose populations are then the groups, or groups of one length.

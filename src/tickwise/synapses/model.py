@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tickwise.cells.model import require, require_positive
+from tickwise.cells.model_help import with_help
 from tickwise.compiler.graph import Graph, Node, Program, trace
 from tickwise.errors import InputError, naming
 from tickwise.numerics.dtypes import FLOAT64
@@ -51,6 +52,7 @@ class VolumeTransmitter:
     delay_ms: float | None = None
 
 
+@with_help
 @dataclass(frozen=True, eq=False)
 class SynapseModel:
     """A synapse model, made by `synapse_model`. Call it with parameters to get a `Synapse`."""
@@ -74,6 +76,9 @@ class SynapseModel:
         if self.is_built_in:
             return pkgutil.resolve_name, (f"tickwise.synapses:{self.name}",)
         return SynapseModel, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+    def explanation(self) -> str | None:
+        return self.rule.__doc__
 
     def __call__(self, **given: Any) -> Synapse:
         """Any state, and any presynaptic trace, can be given a start value. `lambda` is `lambda_`."""
