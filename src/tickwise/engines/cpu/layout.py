@@ -70,7 +70,8 @@ class PlacedGroup:
     def form(self) -> Hashable:
         """All that a kernel's code takes from a group."""
         dynamics = self.group.dynamics
-        return self.program.signature, self.dtype, self.lanes, dynamics.n_ports, dynamics.port_width
+        sizes = (self.lanes, dynamics.n_ports, dynamics.port_width, dynamics.most_spikes)
+        return self.program.signature, self.dtype, *sizes
 
     @cached_property
     def state_block(self) -> np.dtype:
