@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tickwise import Edges, Network, cells, simulate
+from tickwise.compiler.graph import ancestors
 from tickwise.compiler.vector import Kernel, Variable
 from tickwise.engines.differentiable import DifferentiableNetwork
 from tickwise.engines.gradients.interface import Request, Tally
-from tickwise.engines.plan.tracing import of_kind, trace_step
+from tickwise.engines.plan.tracing import SPIKE, of_kind, trace_step
 from tickwise.runtime.machine_code import aligned_zeros, kernel_function, register_bytes
 from tickwise.stimuli import Bernoulli
 
@@ -69,7 +70,11 @@ def _cell_row(name: str, cell: Any, dtype: str) -> tuple[str, float, float]:
     network.add_population("cells", N_CELLS, cell)
     program = trace_step(network.populations["cells"].groups[0], np.dtype(dtype))
     n_floats = sum(node.dtype.kind == "f" for node in of_kind(program.outputs, "state").values())
-    n_operations = sum(node.op not in _FREE_OPERATIONS for node in program.nodes)
+    # In a block without spikes, most of what follows from the spike is left out.
+    needed = [
+        node for node in program.nodes if all(a is not program.outputs[SPIKE] for a in ancestors([node]))
+    ]
+    n_operations = sum(node.op not in _FREE_OPERATIONS for node in needed)
     n_vectors = (
         (n_operations + _OPERATIONS_PER_STATE * n_floats) * np.dtype(dtype).itemsize / register_bytes()
     )
