@@ -1,6 +1,8 @@
 """Tracing, and the agreement of emitted code with the interpreter, operation by operation."""
 
 import operator
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -150,3 +152,34 @@ def test_an_endless_function_is_refused(monkeypatch):
     monkeypatch.setattr(graph, "MAX_NODES", 50)
     with pytest.raises(InputError, match="more than 50 operations"):
         traced(lambda x, y: sum([x] * 60, y))
+
+
+WRITE_FIRST_KERNELS = """
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+from tickwise.compiler.vector import Kernel
+
+def dawdle(frame, event, _):
+    # Hands the interpreter to the other thread at every line with which llvmlite escapes a string.
+    if frame.f_code.co_name == "_escape_string":
+        time.sleep(1e-4)
+        return dawdle
+
+def write(delay_s):
+    kernel = Kernel(1)
+    with kernel.when(kernel.arguments[0] != 0, likely=False):
+        pass
+    time.sleep(delay_s)
+    return kernel.finish()
+
+threading.settrace(dawdle)
+with ThreadPoolExecutor(2) as pool:
+    print(*("branch_weights" in source for source in pool.map(write, (0, 0.01))))
+"""
+
+
+def test_two_threads_can_write_the_first_kernels_of_a_process():
+    assert (
+        subprocess.check_output([sys.executable, "-c", WRITE_FIRST_KERNELS], text=True).split()
+        == ["True"] * 2
+    )

@@ -22,6 +22,8 @@ VECTOR_BYTES = 64
 ENTRY_NAME = "tickwise_kernel"
 
 _FLOAT_TYPES = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+# llvmlite fills a table when it first writes a string. A second thread would read that half full.
+str(ir.MetaDataString(ir.Module(), "x"))
 
 
 def _type(dtype: np.dtype, lanes: int | None) -> ir.Type:
